@@ -5,9 +5,10 @@ from pathlib import Path
 
 from kernelscope.capture import model as models
 from kernelscope.capture.worker import data
-from kernelscope.graph import loading, operators
+from kernelscope.graph import loading
 from kernelscope.graph.ir import files
-from kernelscope.graph.ir.workshop import Workshop
+from kernelscope.graph.net import operators
+from kernelscope.graph.passes.normalizing import Workshop
 from kernelscope.toolchain.versions import NEWEST
 
 

@@ -16,7 +16,8 @@ import pytest
 import typer.main
 
 from kernelscope import cli
-from kernelscope.graph import objections, reasons
+from kernelscope.graph.checks import objections
+from kernelscope.graph.placement import reasons
 from kernelscope.model.edits import Action
 from tests import networks, synthetic
 from tests.conftest import ROOT

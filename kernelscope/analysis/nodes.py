@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from kernelscope.graph.operators import DEQUANTIZE, QUANTIZE
+from kernelscope.graph.net.operators import DEQUANTIZE, QUANTIZE
 from kernelscope.model.results import Layer
 
 

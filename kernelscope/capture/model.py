@@ -9,8 +9,8 @@ from pathlib import Path
 from kernelscope.capture.request import Request, Shapes
 from kernelscope.capture.worker import WorkerError, data
 from kernelscope.graph import loading
-from kernelscope.graph.index import Net
-from kernelscope.graph.patterns import Patterns
+from kernelscope.graph.net.index import Net
+from kernelscope.graph.net.patterns import Patterns
 from kernelscope.support.errors import KernelscopeError
 
 _ENGINE_MAGIC = (b"ptrt", b"ftrt", b"vtrt")  # TensorRT 8; 10; RTX
@@ -50,7 +50,8 @@ def read(path: Path) -> Model:
     if is_engine(path):
         return Model(path, digest([path]), is_engine=True)
     document = loading.load(path)
-    from kernelscope.graph.ir import describing, files, floats
+    from kernelscope.graph.ir import describing, files
+    from kernelscope.graph.passes import floats
 
     with files.handling(path):
         net = Net(describing.structure(document))

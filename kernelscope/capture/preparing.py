@@ -10,10 +10,11 @@ from kernelscope.capture.plan import Recipe
 from kernelscope.capture.request import Shapes
 from kernelscope.capture.worker import data
 from kernelscope.graph import loading, wording
-from kernelscope.graph.choices import Key
-from kernelscope.graph.ir import describing, editing, files, floats, pairs
+from kernelscope.graph.ir import describing, files, pairs
 from kernelscope.graph.ir.document import Document
-from kernelscope.graph.ir.workshop import Workshop
+from kernelscope.graph.passes import editing, floats
+from kernelscope.graph.passes.normalizing import Workshop
+from kernelscope.graph.placement.choices import Key
 from kernelscope.model.edits import Edit
 from kernelscope.model.structure import Structure
 from kernelscope.support.errors import KernelscopeError

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from kernelscope.classify.kernels import Classifier
 from kernelscope.classify.nodes import guess, operators_of
-from kernelscope.graph.operators import DEQUANTIZE, QUANTIZE
+from kernelscope.graph.net.operators import DEQUANTIZE, QUANTIZE
 from kernelscope.model.results import Label, LayerInfo, Operator
 from kernelscope.model.vocabulary import (
     CONVERSION_ROLES,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from kernelscope.classify.kernels import Classifier
-from kernelscope.graph.operators import ACTIVATION, DEQUANTIZE, QUANTIZE
+from kernelscope.graph.net.operators import ACTIVATION, DEQUANTIZE, QUANTIZE
 from kernelscope.model.results import LayerInfo, Operator
 
 LONGEST_PHRASE = 3

@@ -9,7 +9,7 @@ from kernelscope.findings import qdq_edits, workload
 from kernelscope.findings.advice import QUANTIZER, is_strongly_typed, version
 from kernelscope.findings.case import Case
 from kernelscope.findings.qdq_edits import ACTIVATIONS, ADDS, batchnorms
-from kernelscope.graph import operators
+from kernelscope.graph.net import operators
 from kernelscope.graph.wording import some
 from kernelscope.model.edits import Edit
 from kernelscope.model.results import Finding, Layer

@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from kernelscope.analysis.nodes import nodes_of_type, work_nodes
 from kernelscope.analysis.reformats import converts, quantizes
 from kernelscope.findings.case import Case
-from kernelscope.graph import operators, reasons
-from kernelscope.graph.reasons import Reason
+from kernelscope.graph.net import operators
+from kernelscope.graph.placement import reasons
+from kernelscope.graph.placement.reasons import Reason
 from kernelscope.model.edits import Action, Edit
 from kernelscope.model.results import Layer, Tensor
 from kernelscope.model.vocabulary import FLOAT_TYPES, MULTIPLY_ROLES, QUANTIZED_TYPES, UNKNOWN

@@ -4,7 +4,7 @@ from kernelscope.analysis.nodes import nodes_of_type
 from kernelscope.findings import precision, qdq_edits
 from kernelscope.findings.advice import QUANTIZER, fp16_advice, version
 from kernelscope.findings.case import Case, is_quantized
-from kernelscope.graph import reasons
+from kernelscope.graph.placement import reasons
 from kernelscope.model.edits import Edit
 from kernelscope.model.results import Finding, Layer
 from kernelscope.model.vocabulary import FULL_TYPES, UNKNOWN, display

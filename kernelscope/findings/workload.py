@@ -6,8 +6,8 @@ from kernelscope.analysis.reformats import converts
 from kernelscope.findings import qdq_edits
 from kernelscope.findings.advice import QUANTIZER, costliest_nodes
 from kernelscope.findings.case import Case, is_quantized
-from kernelscope.graph import reasons
-from kernelscope.graph.suitability import HOPELESS_STRIDE
+from kernelscope.graph.placement import reasons
+from kernelscope.graph.placement.suitability import HOPELESS_STRIDE
 from kernelscope.model.edits import Edit
 from kernelscope.model.results import Finding, Layer
 from kernelscope.model.vocabulary import MOST_UNSEEN, MOSTLY, MULTIPLY_ROLES, QUANTIZED_TYPES, UNKNOWN

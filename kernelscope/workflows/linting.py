@@ -4,10 +4,11 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kernelscope.graph import faults, loading, notes, objections
-from kernelscope.graph.index import Net
-from kernelscope.graph.patterns import Patterns
-from kernelscope.graph.propagation import Propagation
+from kernelscope.graph import loading
+from kernelscope.graph.checks import notes, objections, slow
+from kernelscope.graph.net.index import Net
+from kernelscope.graph.net.patterns import Patterns
+from kernelscope.graph.placement.propagation import Propagation
 from kernelscope.model.lint import Fault, Lint
 from kernelscope.model.structure import Structure
 from kernelscope.support.errors import KernelscopeError
@@ -38,14 +39,15 @@ def fix_command(path: Path, *options: str) -> str:
 
 def examine(document: "Document", release: Release) -> tuple[Lint, Structure]:
     """Changes the document in memory: the placement is judged as it will be once the refusals are repaired."""
-    from kernelscope.graph.ir import describing, files, refusals
+    from kernelscope.graph.checks import refusals
+    from kernelscope.graph.ir import describing, files
 
     with files.handling(document.path):
         quantized = describing.quantized_type(document)
         refused = refusals.repair(document, release)
         net = Net(describing.structure(document))
     patterns = Patterns(net)
-    found = objections.faults(refused) + faults.placement_faults(net, patterns) + notes.notes(net, patterns, release)
+    found = objections.faults(refused) + slow.placement_faults(net, patterns) + notes.notes(net, patterns, release)
     found.sort(key=lambda fault: _ORDER.index(fault.severity))
     edits = [edit for fault in found if fault.severity != "note" for edit in fault.edits]
     needs_data = quantized is None or any(edit.action == "add-pair" and not edit.scale_from for edit in edits)

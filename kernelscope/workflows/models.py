@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from kernelscope.graph import faults, loading
-from kernelscope.graph.index import Net
-from kernelscope.graph.patterns import Patterns
+from kernelscope.graph import loading
+from kernelscope.graph.checks import slow
+from kernelscope.graph.net.index import Net
+from kernelscope.graph.net.patterns import Patterns
 from kernelscope.model.results import Analysis
 from kernelscope.model.structure import Structure
 
@@ -22,7 +23,7 @@ def structure_of(path: Path) -> Structure:
 
 def attach(analysis: Analysis, structure: Structure, named_by_the_user: Path | None) -> None:
     net = Net(structure)
-    found = faults.placement_faults(net, Patterns(net)) if faults.can_be_placed(net) else None
+    found = slow.placement_faults(net, Patterns(net)) if slow.can_be_placed(net) else None
     for run in analysis.engines or [analysis]:
         known = [any(step.source == "model" for step in layer.operators) for layer in run.layers if layer.onnx_nodes]
         if not named_by_the_user or sum(known) >= LEAST_KNOWN_LAYERS * len(known):

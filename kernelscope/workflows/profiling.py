@@ -11,8 +11,8 @@ from kernelscope.capture.engines import Built
 from kernelscope.capture.model import Model
 from kernelscope.capture.plan import Planned
 from kernelscope.capture.request import Request, Shapes
-from kernelscope.graph import notes
-from kernelscope.graph.index import Net
+from kernelscope.graph.checks import notes
+from kernelscope.graph.net.index import Net
 from kernelscope.model import runfolder
 from kernelscope.support import progress
 from kernelscope.support.errors import MissingRequirement

@@ -8,9 +8,9 @@ import pytest
 
 import kernelscope
 from kernelscope.graph import loading
-from kernelscope.graph.choices import Key
 from kernelscope.graph.ir import files
-from kernelscope.graph.ir.workshop import Workshop
+from kernelscope.graph.passes.normalizing import Workshop
+from kernelscope.graph.placement.choices import Key
 from kernelscope.toolchain.versions import NEWEST
 from tests.networks import Net
 from tests.onnx_checks import build_faults, error_between, faults, feeders, fixed, noise_for, samples_for

@@ -8,7 +8,7 @@ import pytest
 
 from kernelscope.graph import loading
 from kernelscope.graph.ir import files
-from kernelscope.graph.ir.workshop import Workshop
+from kernelscope.graph.passes.normalizing import Workshop
 from kernelscope.toolchain.versions import NEWEST
 from tests.networks import Net
 from tests.onnx_checks import error_between, evaluator, faults, fixed, noise_for, samples_for

@@ -6,8 +6,8 @@ import re
 import msgspec
 import pytest
 
-from kernelscope.graph import planning
-from kernelscope.graph.index import Net
+from kernelscope.graph.net.index import Net
+from kernelscope.graph.placement import planning
 from kernelscope.model.runfolder import EngineRecord
 from kernelscope.readers import saved
 from kernelscope.readers.text.source import Source

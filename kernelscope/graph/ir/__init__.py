@@ -1,1 +1,1 @@
-"""Reading, changing, running and writing ONNX models, on onnx-ir."""
+"""ONNX files: opening, running and writing them, and the primitives that edit them."""

@@ -5,7 +5,7 @@ from collections import Counter
 import onnx_ir as ir
 
 from kernelscope.graph.ir.document import Document, given, input_of, subgraphs
-from kernelscope.graph.operators import DEQUANTIZE, QUANTIZE
+from kernelscope.graph.net.operators import DEQUANTIZE, QUANTIZE
 from kernelscope.model.structure import Node, Structure, Value
 from kernelscope.model.vocabulary import QUANTIZED_TYPES
 

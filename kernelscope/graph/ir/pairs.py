@@ -8,8 +8,8 @@ import onnx_ir as ir
 from kernelscope.graph.ir.describing import operator
 from kernelscope.graph.ir.document import Array, Document, given, input_of
 from kernelscope.graph.ir.inference import Fact
-from kernelscope.graph.operators import DEQUANTIZE, QUANTIZE
-from kernelscope.graph.scales import INT8_LIMIT
+from kernelscope.graph.net.operators import DEQUANTIZE, QUANTIZE
+from kernelscope.graph.placement.scales import INT8_LIMIT
 
 PER_CHANNEL_OPSET = 13
 HALF_SCALE_OPSET = 19

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from kernelscope.graph.operators import ACTIVATION
+from kernelscope.graph.net.operators import ACTIVATION
 from kernelscope.model.results import LayerInfo, Tensor
 from kernelscope.toolchain.naming import is_dla_type, named, nodes_in_name
 

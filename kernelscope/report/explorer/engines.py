@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from kernelscope.classify.patterns import UserPattern
-from kernelscope.graph.operators import DEQUANTIZE, QUANTIZE
+from kernelscope.graph.net.operators import DEQUANTIZE, QUANTIZE
 from kernelscope.model.edits import Edit
 from kernelscope.model.results import Analysis, Cost, Finding, Kernel, Layer, RuleNote, Tensor
 from kernelscope.model.vocabulary import ROLE_WORDS, UNIT_WORDS, display

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from kernelscope.graph.operators import DEQUANTIZE, QUANTIZE
+from kernelscope.graph.net.operators import DEQUANTIZE, QUANTIZE
 from kernelscope.model.edits import Edit
 from kernelscope.model.structure import Structure, Value
 from kernelscope.report import palette

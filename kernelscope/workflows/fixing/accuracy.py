@@ -8,9 +8,9 @@ import numpy as np
 
 from kernelscope.capture import model as models
 from kernelscope.capture.worker import data
-from kernelscope.graph.choices import DROPPED, Choices, Key
 from kernelscope.graph.ir import runtime
 from kernelscope.graph.ir.document import Array, Document
+from kernelscope.graph.placement.choices import DROPPED, Choices, Key
 from kernelscope.support import progress
 from kernelscope.workflows.fixing.blame import blame
 from kernelscope.workflows.fixing.job import Job, compared_batches

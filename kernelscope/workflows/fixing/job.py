@@ -10,11 +10,11 @@ from kernelscope.capture.model import Model
 from kernelscope.capture.request import Request, Shapes
 from kernelscope.capture.worker import data
 from kernelscope.graph import loading
-from kernelscope.graph.choices import Choices
+from kernelscope.graph.checks.objections import EXPORT_AGAIN
 from kernelscope.graph.ir import files
 from kernelscope.graph.ir.document import Document
-from kernelscope.graph.ir.workshop import Workshop
-from kernelscope.graph.objections import EXPORT_AGAIN
+from kernelscope.graph.passes.normalizing import Workshop
+from kernelscope.graph.placement.choices import Choices
 from kernelscope.model.fix import Fix
 from kernelscope.support.errors import KernelscopeError
 from kernelscope.support.files import atomic_path, is_same_file

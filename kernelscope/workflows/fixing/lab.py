@@ -12,10 +12,10 @@ from kernelscope.capture.bench import Bench
 from kernelscope.capture.engines import Built
 from kernelscope.capture.machine import Machine
 from kernelscope.capture.plan import Planned
-from kernelscope.graph import suitability
-from kernelscope.graph.choices import Choices, Key, Site
 from kernelscope.graph.ir import files
 from kernelscope.graph.ir.runtime import CannotRun
+from kernelscope.graph.placement import suitability
+from kernelscope.graph.placement.choices import Choices, Key, Site
 from kernelscope.model import runfolder
 from kernelscope.model.fix import Trial
 from kernelscope.model.runfolder import EngineRecord

@@ -11,7 +11,7 @@ from kernelscope.capture import model as models
 from kernelscope.capture import plan, processes, runs
 from kernelscope.capture.bench import Bench
 from kernelscope.capture.machine import Machine
-from kernelscope.graph.ir import floats
+from kernelscope.graph.passes import floats
 from kernelscope.model.fix import Fix
 from kernelscope.support.errors import KernelscopeError
 from kernelscope.support.text import ms

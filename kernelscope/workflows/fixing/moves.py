@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from kernelscope.analysis.nodes import work_nodes
 from kernelscope.analysis.reformats import consumers_of, converts
-from kernelscope.graph import operators
-from kernelscope.graph.choices import Key, Site
-from kernelscope.graph.index import Net
+from kernelscope.graph.net import operators
+from kernelscope.graph.net.index import Net
+from kernelscope.graph.placement.choices import Key, Site
 from kernelscope.model.results import Analysis
 from kernelscope.model.vocabulary import MULTIPLY_ROLES
 from kernelscope.toolchain import naming

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from kernelscope.findings.comparing import LEAST_NOISE
-from kernelscope.graph.choices import Choices, Key, Site
-from kernelscope.graph.index import Net
+from kernelscope.graph.net.index import Net
+from kernelscope.graph.placement.choices import Choices, Key, Site
 from kernelscope.model.fix import Status, Trial
 from kernelscope.support import progress
 from kernelscope.support.text import ms, one_line

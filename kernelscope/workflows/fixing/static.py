@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from kernelscope.capture import model as models
 from kernelscope.graph import wording
-from kernelscope.graph.choices import Choices, Key
 from kernelscope.graph.ir import runtime
 from kernelscope.graph.ir.runtime import CannotRun
+from kernelscope.graph.placement.choices import Choices, Key
 from kernelscope.model.fix import Fix
 from kernelscope.support.errors import KernelscopeError
 from kernelscope.support.files import shown_path

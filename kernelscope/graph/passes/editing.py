@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from kernelscope.graph import operators
-from kernelscope.graph.ir import floats, pairs, rewrites
+from kernelscope.graph.ir import pairs
 from kernelscope.graph.ir.document import Document, given, input_of
 from kernelscope.graph.ir.inference import Fact
-from kernelscope.graph.operators import DEQUANTIZE, QUANTIZE
-from kernelscope.graph.scales import INT8_LIMIT
+from kernelscope.graph.net import operators
+from kernelscope.graph.net.operators import DEQUANTIZE, QUANTIZE
+from kernelscope.graph.passes import floats, rewrites
+from kernelscope.graph.placement.scales import INT8_LIMIT
 from kernelscope.model.edits import Action, Edit
 from kernelscope.support.errors import KernelscopeError
 

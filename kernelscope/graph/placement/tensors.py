@@ -7,12 +7,13 @@ a whole, and need pairs on their multiplies alone.
 
 from collections.abc import Iterable
 
-from kernelscope.graph import operators, reasons
-from kernelscope.graph.choices import Chooser
-from kernelscope.graph.index import Edge, Net, Op
-from kernelscope.graph.multiplies import Multiplies, Want
-from kernelscope.graph.patterns import Chain, Patterns, averages
-from kernelscope.graph.reasons import Reason
+from kernelscope.graph.net import operators
+from kernelscope.graph.net.index import Edge, Net, Op
+from kernelscope.graph.net.patterns import Chain, Patterns, averages
+from kernelscope.graph.placement import reasons
+from kernelscope.graph.placement.choices import Chooser
+from kernelscope.graph.placement.multiplies import Multiplies, Want
+from kernelscope.graph.placement.reasons import Reason
 
 
 class Placement:

@@ -3,14 +3,16 @@
 import numpy as np
 import onnx_ir as ir
 
-from kernelscope.graph import objections, operators
-from kernelscope.graph.ir import clamps, floats, integer_operators, pairs
+from kernelscope.graph.checks import clamps, objections
+from kernelscope.graph.checks.objections import Objection, Refusal
+from kernelscope.graph.ir import pairs
 from kernelscope.graph.ir.describing import type_name
 from kernelscope.graph.ir.document import Array, Document, given, input_of
 from kernelscope.graph.ir.inference import Fact
-from kernelscope.graph.objections import Objection, Refusal
-from kernelscope.graph.operators import DEQUANTIZE, QUANTIZE
-from kernelscope.graph.scales import INT8_LIMIT
+from kernelscope.graph.net import operators
+from kernelscope.graph.net.operators import DEQUANTIZE, QUANTIZE
+from kernelscope.graph.passes import floats, integer_operators
+from kernelscope.graph.placement.scales import INT8_LIMIT
 from kernelscope.model.edits import Action, Edit
 from kernelscope.toolchain.versions import Release
 

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from kernelscope.graph.ir import pairs
 from kernelscope.graph.ir.document import Array, Document, given, input_of
 from kernelscope.graph.ir.inference import Fact
-from kernelscope.graph.operators import DEQUANTIZE
+from kernelscope.graph.net.operators import DEQUANTIZE
 
 
 def _weights(document: Document, convolution: ir.Node, channels: int) -> tuple[Array, Array, Array | None]:

@@ -4,8 +4,8 @@ import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kernelscope.graph import operators
-from kernelscope.graph.index import Edge, Net, Op
+from kernelscope.graph.net import operators
+from kernelscope.graph.net.index import Edge, Net, Op
 
 LONGEST_CHAIN = 24
 """A layer norm and a GELU, both spelled out in single steps, take 18 nodes."""

@@ -2,9 +2,9 @@
 
 from math import prod
 
-from kernelscope.graph import operators
-from kernelscope.graph.index import Net, Op
-from kernelscope.graph.patterns import Attention
+from kernelscope.graph.net import operators
+from kernelscope.graph.net.index import Net, Op
+from kernelscope.graph.net.patterns import Attention
 from kernelscope.toolchain.gpus import IMAGE_CHANNELS
 
 PATCH_STRIDE = 4

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import NamedTuple
 
-from kernelscope.graph import operators
-from kernelscope.graph.operators import DEQUANTIZE, QUANTIZE
+from kernelscope.graph.net import operators
+from kernelscope.graph.net.operators import DEQUANTIZE, QUANTIZE
 from kernelscope.model.structure import Node, Structure, Value
 
 FLOAT_DATA = frozenset({"fp32", "fp16", "bf16", "unknown"})

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from kernelscope.graph.index import Edge, Net, Op
-from kernelscope.graph.patterns import Patterns
+from kernelscope.graph.net.index import Edge, Net, Op
+from kernelscope.graph.net.patterns import Patterns
 
 
 def supplied_scales(net: Net, scale_on: Callable[[Edge], float | None]) -> dict[str, float]:

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
-from kernelscope.graph import faults, planning
-from kernelscope.graph.choices import Choices
-from kernelscope.graph.index import Net
-from kernelscope.graph.ir import describing, editing, files, floats, pairs, refusals, runtime
+from kernelscope.graph.checks import refusals, slow
+from kernelscope.graph.ir import describing, files, pairs, runtime
 from kernelscope.graph.ir.document import Document
 from kernelscope.graph.ir.runtime import Feed
-from kernelscope.graph.patterns import Patterns
-from kernelscope.graph.planning import Plan
+from kernelscope.graph.net.index import Net
+from kernelscope.graph.net.patterns import Patterns
+from kernelscope.graph.passes import editing, floats
+from kernelscope.graph.placement import planning
+from kernelscope.graph.placement.choices import Choices
+from kernelscope.graph.placement.planning import Plan
 from kernelscope.model.edits import Edit
 from kernelscope.toolchain.versions import Release
 
@@ -67,7 +69,7 @@ class Workshop:
 
     def plan(self, choices: Choices | None = None) -> Plan:
         """Calibrates only if a pair needs that."""
-        if not (self.is_float or faults.can_be_placed(self.net)):
+        if not (self.is_float or slow.can_be_placed(self.net)):
             return Plan([], [], set())
         plan = planning.plan(self.net, self.patterns, choices, quantize=self.is_float)
         if self._feeds and any(step.lacks_scale or step.edit.scale_from == "bound" for step in plan.steps):

@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from kernelscope.graph import operators
 from kernelscope.graph.ir import pairs
 from kernelscope.graph.ir.document import Array, Document, given, subgraphs
 from kernelscope.graph.ir.inference import Fact
+from kernelscope.graph.net import operators
 
 LARGEST_FP16 = 65504
 _TYPES = {"fp32": ir.DataType.FLOAT, "fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}

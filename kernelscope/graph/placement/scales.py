@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from math import isfinite
 from typing import NamedTuple
 
-from kernelscope.graph import operators
-from kernelscope.graph.index import Net, Op
-from kernelscope.graph.patterns import averages
+from kernelscope.graph.net import operators
+from kernelscope.graph.net.index import Net, Op
+from kernelscope.graph.net.patterns import averages
 from kernelscope.model.edits import ScaleSource
 
 INT8_LIMIT = 127

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from kernelscope.graph.index import Net, Op
+from kernelscope.graph.net.index import Net, Op
 
 Kind = Literal[
     "precision", "attention", "residual", "join", "pointwise", "scales", "copies", "split", "patches", "pairs", "edits"

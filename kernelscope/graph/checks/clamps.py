@@ -3,10 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
-from kernelscope.graph import operators
 from kernelscope.graph.ir import pairs
 from kernelscope.graph.ir.describing import operator
 from kernelscope.graph.ir.document import Document, given, input_of
+from kernelscope.graph.net import operators
 
 RELU6_LIMIT = 6
 _NEVER_NEGATIVE = frozenset({"Relu", "Sigmoid", "HardSigmoid", "Softmax", "Softplus", "Exp", "Abs", "Sqrt"})

@@ -5,12 +5,13 @@ from typing import Any
 
 import onnx_ir as ir
 
-from kernelscope.graph import objections, operators
+from kernelscope.graph.checks import objections
+from kernelscope.graph.checks.objections import Refusal
 from kernelscope.graph.ir import pairs
 from kernelscope.graph.ir.document import Document, given, input_of
 from kernelscope.graph.ir.inference import Fact
-from kernelscope.graph.objections import Refusal
-from kernelscope.graph.operators import DEQUANTIZE, QUANTIZE
+from kernelscope.graph.net import operators
+from kernelscope.graph.net.operators import DEQUANTIZE, QUANTIZE
 from kernelscope.model.edits import Edit
 
 # The float operator, where each quantized input's (tensor, scale, zero point) starts, and where the output's scale is.

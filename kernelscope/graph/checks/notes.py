@@ -1,8 +1,10 @@
 """What `lint` says that is no fault: what INT8 can reach in a float model, and what was not checked."""
 
-from kernelscope.graph import faults, planning, suitability, wording
-from kernelscope.graph.index import Net
-from kernelscope.graph.patterns import Patterns
+from kernelscope.graph import wording
+from kernelscope.graph.checks import slow
+from kernelscope.graph.net.index import Net
+from kernelscope.graph.net.patterns import Patterns
+from kernelscope.graph.placement import planning, suitability
 from kernelscope.model.lint import Fault
 from kernelscope.model.vocabulary import display
 from kernelscope.support.text import count, percent
@@ -74,7 +76,7 @@ def _of_a_float_model(net: Net, patterns: Patterns, release: Release) -> list[Fa
 
 def notes(net: Net, patterns: Patterns, release: Release) -> list[Fault]:
     found = [] if net.quantized_types else _of_a_float_model(net, patterns, release)
-    if net.quantized_types and not faults.can_be_placed(net):
+    if net.quantized_types and not slow.can_be_placed(net):
         types = ", ".join(sorted(map(display, net.quantized_types)))
         evidence = f"The model is quantized to {types}. The rules for placement were measured for INT8 alone."
         found.append(

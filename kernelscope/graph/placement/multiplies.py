@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
-from kernelscope.graph import operators, reasons, suitability
-from kernelscope.graph.choices import Chooser
-from kernelscope.graph.index import Edge, Net, Op
-from kernelscope.graph.patterns import LONGEST_PATH, Attention, Patterns
-from kernelscope.graph.propagation import Propagation
-from kernelscope.graph.reasons import Reason
+from kernelscope.graph.net import operators
+from kernelscope.graph.net.index import Edge, Net, Op
+from kernelscope.graph.net.patterns import LONGEST_PATH, Attention, Patterns
+from kernelscope.graph.placement import reasons, suitability
+from kernelscope.graph.placement.choices import Chooser
+from kernelscope.graph.placement.propagation import Propagation
+from kernelscope.graph.placement.reasons import Reason
 from kernelscope.model.vocabulary import HALF_TYPES
 
 

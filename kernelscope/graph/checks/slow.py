@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from kernelscope.graph import operators, planning, reasons, suitability, wording
-from kernelscope.graph.index import Net, Op
-from kernelscope.graph.patterns import Patterns
-from kernelscope.graph.planning import Step
+from kernelscope.graph import wording
+from kernelscope.graph.net import operators
+from kernelscope.graph.net.index import Net, Op
+from kernelscope.graph.net.patterns import Patterns
+from kernelscope.graph.placement import planning, reasons, suitability
+from kernelscope.graph.placement.planning import Step
 from kernelscope.model.edits import Edit
 from kernelscope.model.lint import Fault, Severity
 from kernelscope.support.text import count, size

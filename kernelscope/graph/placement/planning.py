@@ -5,15 +5,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kernelscope.graph import operators, reasons, suitability
-from kernelscope.graph.choices import DROPPED, Choices, Chooser, Key, Site
-from kernelscope.graph.index import Edge, Net, Op
-from kernelscope.graph.multiplies import Want
-from kernelscope.graph.patterns import Patterns
-from kernelscope.graph.placement import Placement
-from kernelscope.graph.propagation import supplied_scales
-from kernelscope.graph.reasons import Reason
-from kernelscope.graph.scales import Scale, sound_scales
+from kernelscope.graph.net import operators
+from kernelscope.graph.net.index import Edge, Net, Op
+from kernelscope.graph.net.patterns import Patterns
+from kernelscope.graph.placement import reasons, suitability
+from kernelscope.graph.placement.choices import DROPPED, Choices, Chooser, Key, Site
+from kernelscope.graph.placement.multiplies import Want
+from kernelscope.graph.placement.propagation import supplied_scales
+from kernelscope.graph.placement.reasons import Reason
+from kernelscope.graph.placement.scales import Scale, sound_scales
+from kernelscope.graph.placement.tensors import Placement
 from kernelscope.model.edits import Action, Edit
 
 

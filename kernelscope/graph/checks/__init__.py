@@ -1,0 +1,1 @@
+"""What `lint` reports. Nothing here changes a model."""

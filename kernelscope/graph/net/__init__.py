@@ -1,0 +1,1 @@
+"""The graph without its weights: its index, and the patterns in it."""

@@ -1,0 +1,1 @@
+"""Rewrites of a whole model, and the check of a finished one."""
