@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
+PYTEST = $(VENV)/bin/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test lint
+.PHONY: demo test test-all lint
 
 # Why it is slow, the repair, and what that repair measured on a GPU.
 demo: export PATH := $(abspath $(VENV))/bin:$(PATH)
@@ -16,7 +17,10 @@ demo: $(VENV)/.installed-onnx
 	kernelscope compare sample_traces/repair/original sample_traces/repair/fixed
 
 test: $(VENV)/.installed-test
-	$(VENV)/bin/python -m pytest
+	$(PYTEST) $(if $(KERNELSCOPE_ALL_TESTS),,-m "not slow")
+
+test-all: $(VENV)/.installed-test
+	$(PYTEST)
 
 lint: $(VENV)/.installed-test $(VENV)/.installed-lint
 	$(VENV)/bin/ruff check .
