@@ -108,7 +108,7 @@ def test_the_readme_lists_every_page_and_shows_the_demo():
 def test_every_fault_and_edit_is_described():
     kinds = [*vars(objections).values(), *vars(reasons).values()]
     names = {kind.id for kind in kinds if isinstance(kind, objections.Objection | reasons.Reason) and kind.effect}
-    text = (ROOT / "docs" / "fix.md").read_text(encoding="utf-8")
+    text = (ROOT / "docs" / "lint.md").read_text(encoding="utf-8")
     assert [name for name in {*names, *get_args(Action)} - {reasons.NARROW.id} if f"`{name}`" not in text] == []
 
 

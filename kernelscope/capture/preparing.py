@@ -1,7 +1,6 @@
 """The ONNX file to build for a recipe: the user's own, or a copy that is quantized, stripped or converted."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 from kernelscope.capture import model as models
@@ -10,10 +9,10 @@ from kernelscope.capture.plan import Recipe
 from kernelscope.capture.request import Shapes
 from kernelscope.capture.worker import data
 from kernelscope.graph import loading, wording
-from kernelscope.graph.ir import describing, files, pairs
+from kernelscope.graph.ir import describing, files
 from kernelscope.graph.ir.document import Document
-from kernelscope.graph.passes import editing, floats
-from kernelscope.graph.passes.normalizing import Workshop
+from kernelscope.graph.passes import calibrating, editing, floats
+from kernelscope.graph.passes.normalizing import Normalized
 from kernelscope.graph.placement.choices import Key
 from kernelscope.model.edits import Edit
 from kernelscope.model.structure import Structure
@@ -32,12 +31,12 @@ class Prepared:
     warnings: list[str] = field(default_factory=list)
 
 
-def _quantized(workshop: Workshop, recipe: Recipe, prepared: Prepared) -> Document:
+def _quantized(normalized: Normalized, ranges: dict[str, float], recipe: Recipe, prepared: Prepared) -> Document:
     choices = {Key(kind, node): "float" for node in recipe.pins for kind in ("precision", "attention")}
-    ready, waiting = workshop.plan(choices).split()
+    ready, waiting = normalized.plan(choices, ranges).split()
     if not ready:
         raise KernelscopeError(
-            f"{workshop.given.path} has no convolution or matrix multiply that suits {recipe.precision.upper()}.\n"
+            f"{normalized.given.path} has no convolution or matrix multiply that suits {recipe.precision.upper()}.\n"
             "`kernelscope lint` says why."
         )
     if waiting:
@@ -46,11 +45,7 @@ def _quantized(workshop: Workshop, recipe: Recipe, prepared: Prepared) -> Docume
             f"{wording.some(wording.place(step.edit) for step in waiting)}."
         )
     prepared.edits = [step.edit for step in ready]
-    document, _ = workshop.make(prepared.edits)
-    if recipe.precision == "fp8":
-        document.raise_opset(pairs.HALF_SCALE_OPSET)
-        editing.retarget_to_fp8(document)
-    return document
+    return normalized.make(prepared.edits)[0]
 
 
 def _unpinned(document: Document, recipe: Recipe) -> None:
@@ -71,10 +66,12 @@ def prepare(
     prepared = Prepared(model.path)
     with files.handling(model.path):
         if recipe.quantization == "qdq":
-            feeds = partial(data.batches, samples, models.specs(model, shapes))
-            document = _quantized(Workshop(given, release, feeds, timing_only=samples is None), recipe, prepared)
+            normalized = Normalized(given, release, "fp8" if recipe.precision == "fp8" else "int8")
+            feeds = data.batches(samples, models.specs(model, shapes))
+            ranges = calibrating.largest_magnitudes(normalized, feeds, timing_only=samples is None)
+            document = _quantized(normalized, ranges, recipe, prepared)
         elif model.quantized and recipe.quantization is None:
-            document = Workshop(given, release).reference
+            document = Normalized(given, release).reference
             editing.strip(document, strictly=True)
         elif recipe.quantization == "own" and recipe.pins:
             _unpinned(document := given.copy(), recipe)

@@ -9,7 +9,8 @@ import pytest
 import kernelscope
 from kernelscope.graph import loading
 from kernelscope.graph.ir import files
-from kernelscope.graph.passes.normalizing import Workshop
+from kernelscope.graph.passes import calibrating
+from kernelscope.graph.passes.normalizing import Normalized
 from kernelscope.graph.placement.choices import Key
 from kernelscope.toolchain.versions import NEWEST
 from tests.networks import Net
@@ -282,8 +283,9 @@ def test_a_patch_embedding_can_become_a_matmul(batch):
     patches = net.conv(net.input("x", [batch, 3, 32, 16]), 3, 32, size=8, stride=8)
     tokens = net.op("Transpose", net.op("Reshape", patches, net.constant([0, 32, -1], "i8")), perm=[0, 2, 1])
     path = net.save("model.onnx", {net.attention(tokens, 32): 3})
-    workshop = Workshop(loading.load(Path(path)), NEWEST, lambda: [noise_for(path)])
-    ready, waiting = workshop.plan({Key("patches", "/n0/Conv"): "matmul"}).split()
-    files.save(workshop.make([step.edit for step in ready])[0], Path("tried.onnx"))
+    normalized = Normalized(loading.load(Path(path)), NEWEST)
+    ranges = calibrating.largest_magnitudes(normalized, [noise_for(path)])
+    ready, waiting = normalized.plan({Key("patches", "/n0/Conv"): "matmul"}, ranges).split()
+    files.save(normalized.make([step.edit for step in ready])[0], Path("tried.onnx"))
     assert not waiting and not feeders("tried.onnx", "Conv") and error_between(path, "tried.onnx") < 0.04
     assert not faults("tried.onnx") and not build_faults("tried.onnx")

@@ -3,12 +3,16 @@
 import random
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
 from kernelscope.graph import loading
 from kernelscope.graph.ir import files
-from kernelscope.graph.passes.normalizing import Workshop
+from kernelscope.graph.ir.inference import Fact
+from kernelscope.graph.passes import calibrating
+from kernelscope.graph.passes.normalizing import Normalized
+from kernelscope.graph.placement.choices import DROPPED, QUESTIONS, Key
 from kernelscope.toolchain.versions import NEWEST
 from tests.networks import Net
 from tests.onnx_checks import error_between, evaluator, faults, fixed, noise_for, samples_for
@@ -97,13 +101,68 @@ def test_edits_keep_a_model_valid_and_close(seed):
         assert Path("again.onnx").read_bytes() == Path("fixed.onnx").read_bytes()
 
 
+def normalized_with_ranges(path, precision="int8"):
+    normalized = Normalized(loading.load(Path(path)), NEWEST, precision)
+    return normalized, calibrating.largest_magnitudes(normalized, [noise_for(path)])
+
+
+def written(normalized, plan):
+    files.save(normalized.make([step.edit for step in plan.split()[0]])[0], Path("tried.onnx"))
+    onnx.checker.check_model("tried.onnx", full_check=True)
+    return "tried.onnx"
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_so_does_any_answer_that_the_search_can_give(seed):
     plain, quantized = pair_of_models(seed)
     chance = random.Random(seed)
     for path in (quantized, plain):
-        workshop = Workshop(loading.load(Path(path)), NEWEST, lambda: [noise_for(plain)])
-        choices = {site.key: chance.choice(site.options) for site in workshop.plan().sites}
-        files.save(workshop.make([step.edit for step in workshop.plan(choices).split()[0]])[0], Path("tried.onnx"))
-        onnx.checker.check_model("tried.onnx", full_check=True)
-        assert error_between(plain, "tried.onnx") < max(0.1, 2.5 * error_between(plain, quantized))
+        normalized, ranges = normalized_with_ranges(path)
+        sites = normalized.plan({}, ranges).sites
+        assert all(set(site.options) <= set(QUESTIONS[site.key.kind].answers) for site in sites)
+        tried = written(normalized, normalized.plan({site.key: chance.choice(site.options) for site in sites}, ranges))
+        assert error_between(plain, tried) < max(0.1, 2.5 * error_between(plain, quantized))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_what_is_left_in_float_leaves_no_stray_pairs(seed):
+    chance = random.Random(seed)
+    for path in pair_of_models(seed):
+        normalized, ranges = normalized_with_ranges(path)
+        plan = normalized.plan({}, ranges)
+        offers = {site.key: "float" for site in plan.sites if "float" in site.options and site.key.kind != "pointwise"}
+        assert {Key("precision", op.name) for op in normalized.net.multiplies} <= set(offers)
+        drops = {Key("edits", step.site.name): DROPPED for step in plan.steps if step.site}
+        for answers in (offers, drops):
+            choices = {key: answer for key, answer in answers.items() if chance.random() < 0.4}
+            assert "stray-pair" not in faults(written(normalized, normalized.plan(choices, ranges)))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_ranges_can_replace_the_scales_of_the_model(seed):
+    normalized, ranges = normalized_with_ranges(pair_of_models(seed)[1])
+    wider = {name: 2 * size for name, size in ranges.items()}
+    again, _ = normalized_with_ranges(written(normalized, normalized.plan({}, wider, recalibrate=True)))
+    scales = [(edge.pairs[0].scale, wider[name]) for name in wider for edge in again.net.readers[name] if edge.pairs]
+    assert scales and all(scale >= 0.999 * size / 127 for scale, size in scales)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_fp8_pairs_are_written_for_a_float_model_and_for_an_int8_one(seed):
+    plain, quantized = pair_of_models(seed)
+    for path in (plain, quantized):
+        normalized, ranges = normalized_with_ranges(path, "fp8")
+        tried = written(normalized, normalized.plan({}, ranges))
+        assert Normalized(loading.load(Path(tried)), NEWEST).net.quantized_types == {"fp8"}
+        assert error_between(plain, tried) < 0.2
+
+
+def test_a_transformed_base_takes_the_place_of_the_mended_model():
+    normalized, _ = normalized_with_ranges(pair_of_models(0)[0])
+    document = normalized.base.copy()
+    first = next(document.nodes("Conv"))
+    gain = document.add_constant("gain", np.float32(2))
+    first.replace_input_with(0, scaled := document.insert(first, "Mul", [first.inputs[0], gain], "gain", Fact()))
+    other = normalized.with_base(document)
+    assert scaled.name in set(other.tensors_to_calibrate()) - set(normalized.tensors_to_calibrate())
+    assert len(other.reference.graph) == len(normalized.reference.graph) + 1

@@ -12,7 +12,7 @@ from kernelscope.graph.ir.inference import Fact
 from kernelscope.graph.net import operators
 from kernelscope.graph.net.operators import DEQUANTIZE, QUANTIZE
 from kernelscope.graph.passes import floats, integer_operators
-from kernelscope.graph.placement.scales import INT8_LIMIT
+from kernelscope.graph.placement.grids import INT8
 from kernelscope.model.edits import Action, Edit
 from kernelscope.toolchain.versions import Release
 
@@ -147,7 +147,7 @@ class _Repairer:
                 fits = keeps and scale is not None and (scale.size == 1 or axis is not None)
                 size = () if axis is None else pair.shape[axis]
                 kept = np.broadcast_to(np.squeeze(scale), size) if fits and scale is not None else None
-                pairs.quantize_weights(document, reader, position, None if kept is None else kept.copy)
+                pairs.quantize_weights(document, reader, position, INT8, None if kept is None else kept.copy)
 
     def _repair_activation(self, pair: _Pair, found: list[Objection]) -> None:
         document, node = self._document, pair.node
@@ -159,9 +159,9 @@ class _Repairer:
         is_centred = (
             pair.dtype.bitwidth == 8
             and pair.scale.size == 1
-            and np.isclose(low / high if high else 0, -128 / INT8_LIMIT)
+            and np.isclose(low / high if high else 0, -128 / INT8.largest)
         )
-        scale = float(pair.scale.max()) if is_centred else max(-low, high) / INT8_LIMIT
+        scale = float(pair.scale.max()) if is_centred else max(-low, high) / INT8.largest
         for objection in found:
             self._note(objection, pair, objection.action, scale)
         source = pair.source if pair.quantizer else self._spelled_out(pair)
@@ -173,7 +173,7 @@ class _Repairer:
         if hidden and not self._signs.is_never_negative(source):
             self._note(objections.HIDDEN_RELU, pair, "restore-activation")
             source = self._signs.clamped(source, high, pair.quantizer or node)
-        replacement = pairs.activation_pair(document, node, source, scale)
+        replacement = pairs.activation_pair(document, node, source, scale, INT8)
         self._signs.carry_over(node.outputs[0], replacement, never_negative=low >= 0)
         document.supplant(node.outputs[0], replacement)
 

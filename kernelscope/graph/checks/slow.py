@@ -8,7 +8,7 @@ from kernelscope.graph.net import operators
 from kernelscope.graph.net.index import Net, Op
 from kernelscope.graph.net.patterns import Patterns
 from kernelscope.graph.placement import planning, reasons, suitability
-from kernelscope.graph.placement.planning import Step
+from kernelscope.graph.placement.planning import PlannedEdit
 from kernelscope.model.edits import Edit
 from kernelscope.model.lint import Fault, Severity
 from kernelscope.support.text import count, size
@@ -19,7 +19,7 @@ OPERATIONS_PER_BYTE = 200
 """Roughly what a GPU with tensor cores computes in the time that it moves a byte. It weighs the two for the ranking."""
 
 
-def _fault(net: Net, steps: Sequence[Step], severity: Severity) -> Fault:
+def _fault(net: Net, steps: Sequence[PlannedEdit], severity: Severity) -> Fault:
     reason, edits = steps[0].reason, [step.edit for step in steps]
     sites = {step.site for step in steps if step.site}
     moved = EXTRA_BYTES_PER_VALUE * sum(map(net.elements, {edit.tensor for edit in edits if edit.tensor}))
@@ -39,10 +39,10 @@ def _fault(net: Net, steps: Sequence[Step], severity: Severity) -> Fault:
     )
 
 
-def _narrow(net: Net, int8: set[Op], patterns: Patterns) -> list[Step]:
+def _narrow(net: Net, int8: set[Op], patterns: Patterns) -> list[PlannedEdit]:
     why = reasons.NARROW.why
     return [
-        Step(
+        PlannedEdit(
             Edit(action="remove-pair", node=op.name, input=edge.position, tensor=edge.tensor, why=why),
             reasons.NARROW,
             op,
@@ -63,7 +63,7 @@ def placement_faults(net: Net, patterns: Patterns) -> list[Fault]:
     if not can_be_placed(net):
         return []
     plan = planning.plan(net, patterns)
-    by_kind: dict[str, list[Step]] = defaultdict(list)
+    by_kind: dict[str, list[PlannedEdit]] = defaultdict(list)
     for step in plan.steps:
         by_kind[step.reason.id].append(step)
     faults = [_fault(net, steps, "slow") for steps in by_kind.values()]

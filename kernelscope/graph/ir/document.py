@@ -19,7 +19,6 @@ from kernelscope.support.errors import KernelscopeError
 Array = NDArray[Any]
 LARGEST_CONSTANT = 16
 """In tensors. Exporters compute a constant in a few steps, and an activation's ancestry is not worth walking."""
-_IR_VERSION_OF_OPSET = {13: 7, 19: 9}
 
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
@@ -185,15 +184,18 @@ class Document:
             before.graph.insert_before(before, node)
         return output
 
-    def supplant(self, old: ir.Value, new: ir.Value) -> None:
-        """Give `new` the readers of `old` and, if that is an output of its graph, its name and place."""
+    def supplant(self, old: ir.Value, new: ir.Value, *, keep_name: bool = False) -> None:
+        """Give `new` the readers of `old` and, if that is an output of its graph, its name and place.
+
+        With `keep_name`, an Identity takes that name, so that `new` can still be found by its own.
+        """
         owner = old.graph
         for reader, position in list(old.uses()):
             reader.replace_input_with(position, new)
         if owner is None or not old.is_graph_output():
             return
         name, fact = old.name or "", self.fact(old)
-        if new.producer() is None or new.is_graph_output() or new.graph is not owner:
+        if keep_name or new.producer() is None or new.is_graph_output() or new.graph is not owner:
             new = self.insert(old.producer(), "Identity", [new], f"{name}/Identity", fact)
         old.name, new.name = self.fresh(f"{name}_replaced"), name
         new.type, new.shape, new.doc_string = old.type, old.shape, old.doc_string
@@ -255,7 +257,9 @@ class Document:
         converted.graph.doc_string = self.graph.doc_string
         converted.graph.metadata_props.update(self.graph.metadata_props)
         self.model.graph = converted.graph
-        self.model.ir_version = max(self.model.ir_version, _IR_VERSION_OF_OPSET[opset])
+        self.model.ir_version = max(
+            self.model.ir_version, onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
+        )
         self.__dict__.pop("_names", None)
         self.name_nodes()
         self.infer()

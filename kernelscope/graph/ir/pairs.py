@@ -9,11 +9,11 @@ from kernelscope.graph.ir.describing import operator
 from kernelscope.graph.ir.document import Array, Document, given, input_of
 from kernelscope.graph.ir.inference import Fact
 from kernelscope.graph.net.operators import DEQUANTIZE, QUANTIZE
-from kernelscope.graph.placement.scales import INT8_LIMIT
+from kernelscope.graph.placement.grids import Grid
 
-PER_CHANNEL_OPSET = 13
 HALF_SCALE_OPSET = 19
 """From here on a scale may be FP16, and the quantized type FP8."""
+_STORED_TYPES = {"int8": ir.DataType.INT8, "fp8": ir.DataType.FLOAT8E4M3FN}
 
 
 def is_op(node: ir.Node | None, kind: str) -> bool:
@@ -69,10 +69,12 @@ def unquantized(document: Document, value: ir.Value) -> ir.Value:
     return value
 
 
-def _pair(document: Document, before: ir.Node | None, source: ir.Value, scale: ir.Value, **attributes: int) -> ir.Value:
-    name, fact = source.name, document.fact(source)
-    zero = document.add_constant(f"{name}_zero_point", np.zeros(document.fact(scale).shape or (), "i1"))
-    integers = Fact(ir.DataType.INT8, fact.shape)
+def _pair(
+    document: Document, before: ir.Node | None, source: ir.Value, scale: ir.Value, grid: Grid, **attributes: int
+) -> ir.Value:
+    name, fact, stored = source.name, document.fact(source), _STORED_TYPES[grid.dtype]
+    zero = document.add_constant(f"{name}_zero_point", np.zeros(document.fact(scale).shape or (), stored.numpy()))
+    integers = Fact(stored, fact.shape)
     quantized = document.insert(before, QUANTIZE, [source, scale, zero], f"{name}_{QUANTIZE}", integers, **attributes)
     return document.insert(before, DEQUANTIZE, [quantized, scale, zero], f"{name}_{DEQUANTIZE}", fact, **attributes)
 
@@ -88,8 +90,8 @@ def scale_constant(document: Document, source: ir.Value, scale: float, dtype: ir
     return document.add_constant(f"{source.name}_scale", _positive(scale, dtype))
 
 
-def activation_pair(document: Document, before: ir.Node | None, source: ir.Value, scale: float) -> ir.Value:
-    return _pair(document, before, source, scale_constant(document, source, scale, float_type(document, source)))
+def activation_pair(document: Document, before: ir.Node | None, source: ir.Value, scale: float, grid: Grid) -> ir.Value:
+    return _pair(document, before, source, scale_constant(document, source, scale, float_type(document, source)), grid)
 
 
 def channel_axis(reader: ir.Node, position: int, rank: int) -> int | None:
@@ -104,7 +106,7 @@ def channel_axis(reader: ir.Node, position: int, rank: int) -> int | None:
 
 
 def quantize_weights(
-    document: Document, reader: ir.Node, position: int, scales: Callable[[], Array] | None = None
+    document: Document, reader: ir.Node, position: int, grid: Grid, scales: Callable[[], Array] | None = None
 ) -> None:
     """A pair of this reader's own, on a plain initializer: TensorRT folds that into the layer."""
     weights = given(reader, position)
@@ -116,12 +118,12 @@ def quantize_weights(
     others = tuple(dim for dim in range(len(shape)) if dim != axis)
 
     def from_the_weights() -> Array:
-        return np.asarray(np.abs(values().astype("f4")).max(others) / INT8_LIMIT)
+        return np.asarray(np.abs(values().astype("f4")).max(others) / grid.largest)
 
     size = [] if axis is None else [shape[axis]]
     scale = document.add_lazily(
         f"{weights.name}_scale", dtype, size, lambda: _positive((scales or from_the_weights)(), dtype)
     )
     reader.replace_input_with(
-        position, _pair(document, reader, weights, scale, **({} if axis is None else {"axis": axis}))
+        position, _pair(document, reader, weights, scale, grid, **({} if axis is None else {"axis": axis}))
     )

@@ -6,21 +6,18 @@ import numpy as np
 import onnx_ir as ir
 
 from kernelscope.graph.ir import pairs
-from kernelscope.graph.ir.document import Document, given, input_of
-from kernelscope.graph.ir.inference import Fact
+from kernelscope.graph.ir.document import Document, given
 from kernelscope.graph.net import operators
 from kernelscope.graph.net.operators import DEQUANTIZE, QUANTIZE
 from kernelscope.graph.passes import floats, rewrites
-from kernelscope.graph.placement.scales import INT8_LIMIT
+from kernelscope.graph.placement.grids import INT8, Grid
 from kernelscope.model.edits import Action, Edit
 from kernelscope.support.errors import KernelscopeError
 
-FP8_LIMIT = 448
-
 
 class _Editor:
-    def __init__(self, document: Document) -> None:
-        self._document = document
+    def __init__(self, document: Document, grid: Grid) -> None:
+        self._document, self._grid = document, grid
         self._nodes = {node.name: node for node in document.graph}
         self._outputs = {self._source(value).name: value for value in document.graph.outputs}
         self.origins: dict[str, str] = {}
@@ -65,7 +62,7 @@ class _Editor:
     def add_pair(self, edit: Edit) -> None:
         document, reader, source = self._document, self._nodes[edit.node], self._input(edit)
         if edit.scale is None:
-            pairs.quantize_weights(document, reader, edit.input or 0)
+            pairs.quantize_weights(document, reader, edit.input or 0, self._grid)
             return
         for quantizer in source.consumers():
             if pairs.is_op(quantizer, QUANTIZE) and self._has_scale(quantizer, edit.scale):
@@ -73,7 +70,9 @@ class _Editor:
                     if pairs.is_op(dequantizer, DEQUANTIZE):
                         reader.replace_input_with(edit.input or 0, dequantizer.outputs[0])
                         return
-        reader.replace_input_with(edit.input or 0, pairs.activation_pair(document, reader, source, edit.scale))
+        reader.replace_input_with(
+            edit.input or 0, pairs.activation_pair(document, reader, source, edit.scale, self._grid)
+        )
 
     def separate_pairs(self) -> None:
         document = self._document
@@ -81,7 +80,7 @@ class _Editor:
             quantizer, scale = pairs.quantizer_of(node), document.constant(node.inputs[1])
             if quantizer and scale is not None and scale.size == 1:
                 for reader, position in list(node.outputs[0].uses())[1:]:
-                    own = pairs.activation_pair(document, reader, given(quantizer, 0), scale.item())
+                    own = pairs.activation_pair(document, reader, given(quantizer, 0), scale.item(), self._grid)
                     reader.replace_input_with(position, own)
 
     def apply(self, edits: Sequence[Edit]) -> None:
@@ -99,11 +98,11 @@ class _Editor:
             self.add_pair(edit)
         document.graph.sort()  # a pair can now have a reader that stands before it
         for edit in of("fold-batchnorm"):
-            rewrites.fold_batchnorm(document, self._nodes[edit.node])
+            rewrites.fold_batchnorm(document, self._nodes[edit.node], self._grid)
         for edit in of("split-conv"):
-            self.origins |= rewrites.split_convolution(document, self._nodes[edit.node])
+            self.origins |= rewrites.split_convolution(document, self._nodes[edit.node], self._grid)
         for edit in of("conv-to-matmul"):
-            rewrites.patches_to_matmul(document, self._nodes[edit.node], edit.scale or 0)
+            rewrites.patches_to_matmul(document, self._nodes[edit.node], edit.scale or 0, self._grid)
         if halves := {self._nodes[edit.node] for edit in of("cast-fp16")}:
             floats.retype(document, ir.DataType.FLOAT, ir.DataType.FLOAT16, halves.__contains__)
         if of("separate-pairs"):
@@ -112,9 +111,9 @@ class _Editor:
         document.infer()
 
 
-def apply(document: Document, edits: Sequence[Edit]) -> dict[str, str]:
+def apply(document: Document, edits: Sequence[Edit], grid: Grid = INT8) -> dict[str, str]:
     """Returns, for each node that was divided, the names of its parts with its own."""
-    editor = _Editor(document)
+    editor = _Editor(document, grid)
     if edits:
         editor.apply(edits)
     return editor.origins
@@ -126,29 +125,10 @@ def strip(document: Document, *, strictly: bool = False) -> None:
         if pairs.is_op(node, DEQUANTIZE):
             source = pairs.unquantized(document, node.outputs[0])
             if source is not node.outputs[0]:
-                document.supplant(node.outputs[0], source)
+                document.supplant(node.outputs[0], source, keep_name=True)
             elif strictly:
                 raise KernelscopeError(
                     f"{document.path} has a Q/DQ node that cannot be removed for the baseline: {node.name}.\n"
                     "Add --no-baseline, profile the float model with --fp16, and compare the two runs."
                 )
-    document.prune()
-
-
-def retarget_to_fp8(document: Document) -> None:
-    """Turn symmetric INT8 pairs into FP8 pairs over the same range."""
-    fp8 = ir.DataType.FLOAT8E4M3FN
-    for node in document.nodes(QUANTIZE):
-        old, output = given(node, 1), node.outputs[0]
-        values, fact = document.later(old), document.fact(old)
-        scale = document.add_constant(
-            f"{old.name}_fp8", (values() * (INT8_LIMIT / FP8_LIMIT)).astype(fact.dtype.numpy())
-        )
-        zero = document.add_constant(f"{old.name}_fp8_zero_point", np.zeros(fact.shape or (), fp8.numpy()))
-        for half in (node, *output.consumers()):
-            if input_of(half, 2):
-                half.replace_input_with(1, scale)
-                half.replace_input_with(2, zero)
-        output.type = None
-        document.facts[output.name or ""] = Fact(fp8, document.fact(output).shape)
     document.prune()

@@ -10,6 +10,7 @@ from kernelscope.graph.ir import pairs
 from kernelscope.graph.ir.document import Array, Document, given, input_of
 from kernelscope.graph.ir.inference import Fact
 from kernelscope.graph.net.operators import DEQUANTIZE
+from kernelscope.graph.placement.grids import Grid
 
 
 def _weights(document: Document, convolution: ir.Node, channels: int) -> tuple[Array, Array, Array | None]:
@@ -22,15 +23,17 @@ def _weights(document: Document, convolution: ir.Node, channels: int) -> tuple[A
     return weights, biases, None if scales is None else np.broadcast_to(scales.astype("f4").ravel(), channels)
 
 
-def _set_weights(document: Document, node: ir.Node, weights: Array, bias: Array, scales: Array | None) -> None:
+def _set_weights(
+    document: Document, node: ir.Node, weights: Array, bias: Array, scales: Array | None, grid: Grid
+) -> None:
     node.resize_inputs(3)
     node.replace_input_with(1, document.add_constant(f"{node.name}_weight", weights))
     node.replace_input_with(2, document.add_constant(f"{node.name}_bias", bias.astype(weights.dtype)))
     known: Callable[[], Array] | None = None if scales is None else partial(np.asarray, scales)
-    pairs.quantize_weights(document, node, 1, known)
+    pairs.quantize_weights(document, node, 1, grid, known)
 
 
-def fold_batchnorm(document: Document, norm: ir.Node) -> None:
+def fold_batchnorm(document: Document, norm: ir.Node, grid: Grid) -> None:
     """Each channel's scale is multiplied as its weights are, so that they round to the same integers."""
     convolution = given(norm, 0).producer()
     if convolution is None or convolution.op_type != "ConvTranspose":
@@ -45,6 +48,7 @@ def fold_batchnorm(document: Document, norm: ir.Node) -> None:
         folded,
         (bias - mean) * factor + shift,
         None if scales is None else scales * np.abs(factor),
+        grid,
     )
     document.supplant(norm.outputs[0], convolution.outputs[0])
 
@@ -60,7 +64,7 @@ def _steps_before(document: Document, split: ir.Node) -> list[ir.Node]:
     return [node for node in document.graph if node in found]
 
 
-def split_convolution(document: Document, split: ir.Node) -> dict[str, str]:
+def split_convolution(document: Document, split: ir.Node, grid: Grid) -> dict[str, str]:
     """Returns the names of the new nodes, with those of the nodes that they stand for."""
     steps, origins, start = _steps_before(document, split), {}, 0
     sizes = [(document.fact(output).shape or [0, 0])[1] for output in split.outputs]
@@ -76,12 +80,12 @@ def split_convolution(document: Document, split: ir.Node) -> dict[str, str]:
             assert made is not None
             origins[made.name or ""] = node.name or ""
             if node is steps[0]:
-                _set_weights(document, made, weights[part], bias[part], None if scales is None else scales[part])
+                _set_weights(document, made, weights[part], bias[part], None if scales is None else scales[part], grid)
         document.supplant(output, copies[steps[-1].outputs[0]])
     return origins
 
 
-def patches_to_matmul(document: Document, convolution: ir.Node, scale: float) -> None:
+def patches_to_matmul(document: Document, convolution: ir.Node, scale: float, grid: Grid) -> None:
     """Each patch becomes a row. The result is laid out as the convolution's was."""
     image, name = pairs.unquantized(document, given(convolution, 0)), convolution.name
     _, channels, height, width = document.fact(image).shape or []
@@ -96,10 +100,12 @@ def patches_to_matmul(document: Document, convolution: ir.Node, scale: float) ->
         return step("Reshape", value, document.add_constant(f"{name}_shape", np.array([0, *shape], "i8")))
 
     tiles = step("Transpose", reshaped(image, channels, rows, high, columns, wide), perm=[0, 2, 4, 1, 3, 5])
-    patches = pairs.activation_pair(document, convolution, reshaped(tiles, rows * columns, weights[0].size), scale)
+    patches = pairs.activation_pair(
+        document, convolution, reshaped(tiles, rows * columns, weights[0].size), scale, grid
+    )
     product = step("MatMul", patches, document.add_constant(f"{name}_weight", weights.reshape(count, -1).T))
     multiply = product.producer()
     assert multiply is not None
-    pairs.quantize_weights(document, multiply, 1, None if scales is None else partial(np.asarray, scales))
+    pairs.quantize_weights(document, multiply, 1, grid, None if scales is None else partial(np.asarray, scales))
     tokens = step("Add", product, document.add_constant(f"{name}_bias", bias.astype(weights.dtype)))
     document.supplant(convolution.outputs[0], reshaped(step("Transpose", tokens, perm=[0, 2, 1]), count, rows, columns))

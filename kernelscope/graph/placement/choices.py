@@ -1,6 +1,6 @@
 """The places where more than one placement is sound, so that only a measurement can decide."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -18,7 +18,43 @@ class Key(NamedTuple):
 
 Choices = Mapping[Key, str]
 DROPPED = "dropped"
-"""As the answer to "edits": the pairs that were planned on a node's account are not added or widened."""
+"""As the answer to "edits": a node that needs a new pair stays in float, and no scale is widened on its account."""
+
+
+class Question(NamedTuple):
+    """`answers` has the words for each. `safest` rounds least, and is None where all answers round alike."""
+
+    answers: Mapping[str, str]
+    safest: str | None = None
+
+
+QUESTIONS: Mapping[Kind, Question] = {
+    "precision": Question(
+        {"int8": "INT8 in layers that were left in float", "float": "float where INT8 loses"}, "float"
+    ),
+    "attention": Question(
+        {"int8": "attention in INT8", "fp16": "attention in FP16", "float": "attention without pairs"}, "fp16"
+    ),
+    "residual": Question(
+        {
+            "skip": "a pair on the skip input of a transformer's adds",
+            "none": "no pairs on a transformer's adds",
+            "both": "pairs on both inputs of a transformer's adds",
+        },
+        "none",
+    ),
+    "join": Question({"both": "pairs on both inputs of adds", "skip": "a pair on only the skip input of adds"}, "skip"),
+    "pointwise": Question({"int8": "lone activations in INT8", "float": "lone activations in float"}, "float"),
+    "scales": Question({"shared": "one scale for tensors that share memory", "apart": "scales apart"}, "apart"),
+    "copies": Question({"paired": "pairs before a Concat or MaxPool", "plain": "no pairs before a Concat or MaxPool"}),
+    "split": Question({"one": "one convolution before a Split", "two": "a convolution for each part of a Split"}),
+    "patches": Question(
+        {"conv": "the patch embedding as a convolution", "matmul": "the patch embedding as a matrix multiply"}, "conv"
+    ),
+    "pairs": Question({"as they are": "pairs that readers share", "separate": "a pair for each reader"}),
+    "edits": Question({"made": "the planned edits", DROPPED: "without the edits that cost accuracy"}, DROPPED),
+}
+"""The answer "int8" stands for the plan's precision, which may be FP8."""
 
 
 @dataclass(frozen=True)
@@ -38,11 +74,14 @@ class Chooser:
 
     net: Net
     choices: Choices
+    in_float: Collection[Op] = ()
+    """The nodes on whose account no pair may stand."""
     sites: list[Site] = field(default_factory=list)
 
-    def choose(self, kind: Kind, ops: Sequence[Op], default: str, *others: str) -> str:
+    def choose(self, kind: Kind, ops: Sequence[Op], default: str, *, without: Collection[str] = ()) -> str:
+        """`without` has the answers that are not sound at this site."""
         key = Key(kind, ops[0].name)
-        options = tuple(dict.fromkeys((default, *others)))
+        options = (default, *(answer for answer in QUESTIONS[kind].answers if answer not in (default, *without)))
         chosen = self.choices[key] if self.choices.get(key) in options else default
         shapes = tuple(tuple(self.net.shape(name)) for name in (ops[0].output, *(e.tensor for e in ops[0].activations)))
         weights = tuple(tuple(self.net.shape(edge.tensor)) for edge in ops[0].inputs[1:2])

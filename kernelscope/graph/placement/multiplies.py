@@ -6,7 +6,7 @@ from kernelscope.graph.net import operators
 from kernelscope.graph.net.index import Edge, Net, Op
 from kernelscope.graph.net.patterns import LONGEST_PATH, Attention, Patterns
 from kernelscope.graph.placement import reasons, suitability
-from kernelscope.graph.placement.choices import Chooser
+from kernelscope.graph.placement.choices import Chooser, Key
 from kernelscope.graph.placement.propagation import Propagation
 from kernelscope.graph.placement.reasons import Reason
 from kernelscope.model.vocabulary import HALF_TYPES
@@ -41,6 +41,8 @@ class Multiplies:
             self._place_attention(attention)
 
     def _want(self, ops: list[Op], paired: bool, reason: Reason) -> None:
+        if paired and ops[0] in self._chooser.in_float:
+            paired, reason = False, reasons.CHOSEN
         self.int8.update(ops if paired else ())
         self.wants.update({edge: Want(paired, reason, ops[0]) for op in ops for edge in op.operands})
 
@@ -54,7 +56,11 @@ class Multiplies:
         net, whole = self._net, all(map(self._given.is_int8, op.operands))
         poor_matrix = op.type not in operators.CONVOLUTIONS and suitability.is_narrow(net, op)
         if not (self._quantize or whole or (any(map(self._begun, op.operands)) and not poor_matrix)):
-            self.wants.update(dict.fromkeys(op.operands))
+            self._chooser.choose("precision", [op], "float", without=["int8"])
+            if Key("precision", op.name) in self._chooser.choices:
+                self._want([op], False, reasons.CHOSEN)
+            else:
+                self.wants.update(dict.fromkeys(op.operands))
             return
         if suitability.is_patch_embedding(net, op):
             default, reason = "float", reasons.PATCH_EMBEDDING
@@ -62,8 +68,8 @@ class Multiplies:
             default, reason = "float" if poor_matrix or op in self._heads else "int8", reasons.QUANTIZE
         else:
             default, reason = "int8", reasons.HALF_QUANTIZED
-        others = () if suitability.is_patch_embedding(net, op, suitability.HOPELESS_STRIDE) else ("int8", "float")
-        chosen = self._chooser.choose("precision", [op], default, *others)
+        hopeless = suitability.is_patch_embedding(net, op, suitability.HOPELESS_STRIDE)
+        chosen = self._chooser.choose("precision", [op], default, without=["int8"] if hopeless else [])
         self._want([op], chosen == "int8", reason if chosen == default else reasons.CHOSEN)
 
     def _projected_in_int8(self, attention: Attention) -> bool:
@@ -78,17 +84,18 @@ class Multiplies:
     def _place_attention(self, attention: Attention) -> None:
         begun = any(map(self._given.is_int8, attention.operands))
         in_half = self._net.value(attention.scores.output).dtype in HALF_TYPES
-        others: tuple[str, ...]
+        multiplies = [attention.scores, attention.weighted]
         if not (begun or (self._projected_in_int8(attention) and (self._quantize or not in_half))):
-            default, reason, others = "float", reasons.STRAY, ()
+            default, reason = "float", reasons.STRAY
         elif suitability.is_long(self._net, attention):
-            default, reason, others = "float", reasons.LONG_ATTENTION, ("fp16", "int8")
+            default, reason = "float", reasons.LONG_ATTENTION
         else:
-            default, reason, others = "int8", reasons.FLOAT_ATTENTION, ("fp16", "float")
-        chosen = self._chooser.choose("attention", attention.ops, default, *others) if others else default
-        self._want(
-            [attention.scores, attention.weighted], chosen == "int8", reason if chosen == default else reasons.CHOSEN
-        )
+            default, reason = "int8", reasons.FLOAT_ATTENTION
+        chosen = default if reason is reasons.STRAY else self._chooser.choose("attention", attention.ops, default)
+        own = "int8" if chosen == "int8" else "float"
+        if {self._chooser.choose("precision", [op], own, without=["int8"]) for op in multiplies} != {own}:
+            chosen = "float"  # the two are fused only at one precision
+        self._want(multiplies, chosen == "int8", reason if chosen == default else reasons.CHOSEN)
         inside = Want(False, reasons.INSIDE_ATTENTION, attention.scores)
         self.wants.update({edge: inside for op in attention.inside for edge in op.inputs})
         if chosen == "fp16" and not in_half:

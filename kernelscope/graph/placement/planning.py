@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from kernelscope.graph.net import operators
@@ -10,15 +10,17 @@ from kernelscope.graph.net.index import Edge, Net, Op
 from kernelscope.graph.net.patterns import Patterns
 from kernelscope.graph.placement import reasons, suitability
 from kernelscope.graph.placement.choices import DROPPED, Choices, Chooser, Key, Site
+from kernelscope.graph.placement.grids import GRIDS, Precision, Target
 from kernelscope.graph.placement.multiplies import Want
 from kernelscope.graph.placement.propagation import supplied_scales
 from kernelscope.graph.placement.reasons import Reason
-from kernelscope.graph.placement.scales import Scale, sound_scales
+from kernelscope.graph.placement.scales import Scale, measured_scales, sound_scales
 from kernelscope.graph.placement.tensors import Placement
 from kernelscope.model.edits import Action, Edit
+from kernelscope.toolchain.versions import NEWEST, Release
 
 
-class Step(NamedTuple):
+class PlannedEdit(NamedTuple):
     """An edit, and the node on whose account it is made."""
 
     edit: Edit
@@ -37,15 +39,20 @@ class Step(NamedTuple):
 
 @dataclass
 class Plan:
-    steps: list[Step]
+    steps: list[PlannedEdit]
     sites: list[Site]
     int8: set[Op]
-    dropped: list[Step] = field(default_factory=list)
+    dropped: list[PlannedEdit] = field(default_factory=list)
 
-    def split(self) -> tuple[list[Step], list[Step]]:
+    @property
+    def needs_ranges(self) -> bool:
+        """Whether data would give a scale where there is none, or only a bound."""
+        return any(step.lacks_scale or step.edit.scale_from == "bound" for step in self.steps)
+
+    def split(self) -> tuple[list[PlannedEdit], list[PlannedEdit]]:
         """The steps that can be taken, and those that wait for a scale. Half a multiply is worse than none."""
         blocked = {step.site for step in self.steps if step.lacks_scale and step.site in self.int8}
-        ready, waiting = list[Step](), list[Step]()
+        ready, waiting = list[PlannedEdit](), list[PlannedEdit]()
         for step in self.steps:
             waits = step.lacks_scale or (step.site in blocked and step.edit.action == "add-pair")
             (waiting if waits else ready).append(step)
@@ -53,13 +60,24 @@ class Plan:
 
 
 class _Planner:
+    """`measured` has the scales from data, which replace the model's own where `recalibrate` is set."""
+
     def __init__(
-        self, net: Net, patterns: Patterns, choices: Choices, ranges: Mapping[str, float], quantize: bool
+        self,
+        patterns: Patterns,
+        chooser: Chooser,
+        target: Target,
+        measured: Mapping[str, Scale],
+        *,
+        quantize: bool,
+        recalibrate: bool,
     ) -> None:
-        self._net, self._patterns, self._chooser = net, patterns, Chooser(net, choices)
-        self._placement = Placement(net, patterns, self._chooser, quantize=quantize)
-        self._scales = sound_scales(net, ranges)
-        self._steps: list[Step] = []
+        net = self._net = chooser.net
+        self._patterns, self._chooser, self._target = patterns, chooser, target
+        self._placement = Placement(net, patterns, chooser, quantize=quantize)
+        self._scales = sound_scales(net, measured, target.grid, recalibrate=recalibrate)
+        self._renewed = measured if recalibrate else {}
+        self._steps: list[PlannedEdit] = []
         wants = {edge: want for edge, want in self._placement.wants.items() if want}
         self._removed = {
             edge: want for edge, want in wants.items() if not want.paired and edge.pairs and not edge.pairs[0].fixed
@@ -83,11 +101,11 @@ class _Planner:
             scale=scale.value if scale else None,
             scale_from="weights" if weights else scale.source if scale else None,
         )
-        self._steps.append(Step(edit, want.reason, want.site))
+        self._steps.append(PlannedEdit(edit, want.reason, want.site))
 
     def _on_node(self, action: Action, op: Op, reason: Reason) -> None:
         edit = Edit(action=action, node=op.name, input=0, tensor=op.inputs[0].tensor, why=reason.why)
-        self._steps.append(Step(edit, reason, op))
+        self._steps.append(PlannedEdit(edit, reason, op))
 
     def _groups(self) -> Iterable[tuple[list[str], list[Op]]]:
         """The tensors that can share memory and so need one scale, with the commuting nodes that link them."""
@@ -113,21 +131,31 @@ class _Planner:
     def _plan_group(self, tensors: list[str], links: list[Op]) -> None:
         edges = [edge for tensor in tensors for edge in self._net.readers[tensor]]
         kept, added = [edge for edge in edges if self._keeps(edge)], [edge for edge in edges if edge in self._added]
-        scales = [Scale(pair.scale, "model") for edge in kept for pair in edge.pairs]
+        renewed = {
+            edge: self._renewed[edge.tensor]
+            for edge in kept
+            if edge.tensor in self._renewed and not edge.pairs[0].fixed
+        }
+        scales = [renewed.get(edge, Scale(pair.scale, "model")) for edge in kept for pair in edge.pairs]
         scales += [self._scales[edge.tensor] for edge in added if edge.tensor in self._scales]
         ops = links or [edge.reader for edge in (*kept, *added) if edge.reader]
         shared = max(scales) if scales and all(scale.value for scale in scales) else None
         editable = not any(pair.fixed for edge in kept for pair in edge.pairs) and ops
         if len({scale.value for scale in scales}) > 1 and not (
-            editable and self._chooser.choose("scales", ops, "shared", "apart") == "shared"
+            editable and self._chooser.choose("scales", ops, "shared") == "shared"
         ):
             shared = None
-        rescaled = [edge for edge in kept if shared and any(pair.scale != shared.value for pair in edge.pairs)]
+        rescaled = {
+            edge: scale
+            for edge in kept
+            if (scale := shared or renewed.get(edge)) and any(pair.scale != scale.value for pair in edge.pairs)
+        }
         for edge in added:
             own = self._scales.get(edge.tensor)
             self._on_edge("add-pair", edge, self._added[edge], own and (shared or own))
-        for edge in rescaled:
-            self._on_edge("share-scale", edge, Want(True, reasons.SCALE_MISMATCH, ops[0]), shared)
+        for edge, scale in rescaled.items():
+            why = reasons.RECALIBRATED if renewed.get(edge) == scale else reasons.SCALE_MISMATCH
+            self._on_edge("share-scale", edge, Want(True, why, ops[0] if ops else None), scale)
         # A copy that reads the pair itself does not depend on TensorRT merging two equal ones.
         paired = {edge.tensor for edge in (*kept, *added) if edge.tensor in self._scales}
         copies = [
@@ -140,7 +168,7 @@ class _Planner:
             reason = (
                 reasons.SHARED_PAIR if rescaled else self._added[added[0]].reason._replace(why=reasons.SHARED_PAIR.why)
             )
-            for edge in copies if self._chooser.choose("copies", links, "paired", "plain") == "paired" else ():
+            for edge in copies if self._chooser.choose("copies", links, "paired") == "paired" else ():
                 self._on_edge("add-pair", edge, Want(True, reason, ops[0]), shared)
 
     def _plan_rewrites(self, op: Op) -> None:
@@ -158,7 +186,7 @@ class _Planner:
         if op.type == "Conv" and edge and split and split.node.attributes.get("axis") == 1:
             sized = all(min(net.shape(name)[1:2], default=0) > 0 for name in split.node.outputs)
             alike = all(net.elements(name) == 1 for name in constants) and not self._keeps(edge)
-            if sized and alike and self._chooser.choose("split", [op, split], "one", "two") == "two":
+            if sized and alike and self._chooser.choose("split", [op, split], "one") == "two":
                 self._on_node(
                     "split-conv",
                     split,
@@ -169,7 +197,7 @@ class _Planner:
         """As a matrix multiply, a patch embedding needs no padded channels, and joins the transformer's block."""
         net, image = self._net, op.inputs[0]
         possible = suitability.tiles_its_input(net, op) and all(e.tensor in net.constants for e in op.inputs[1:])
-        if possible and self._chooser.choose("patches", [op], "conv", "matmul") == "matmul":
+        if possible and self._chooser.choose("patches", [op], "conv") == "matmul":
             reason = reasons.CHOSEN._replace(why="a patch embedding measured faster in that form")
             self._on_edge("conv-to-matmul", image, Want(True, reason, op), self._scales.get(image.tensor))
 
@@ -193,9 +221,9 @@ class _Planner:
             for op in attention.ops:
                 self._on_node("cast-fp16", op, reasons.CHOSEN._replace(why="TensorRT can fuse attention in FP16"))
         first = next((op for op in net.multiplies if op in int8), None)
-        if first and self._chooser.choose("pairs", [first], "as they are", "separate") == "separate":
+        if first and self._chooser.choose("pairs", [first], "as they are") == "separate":
             edit = Edit(action="separate-pairs", why="a pair for each reader measured faster")
-            self._steps.append(Step(edit, reasons.CHOSEN, None))
+            self._steps.append(PlannedEdit(edit, reasons.CHOSEN, None))
         position = {op.name: op.index for op in net.ops}
         self._steps.sort(key=lambda step: (position.get(step.edit.node or "", len(position)), step.edit.input or 0))
         plan = Plan([], self._chooser.sites, int8)
@@ -211,7 +239,19 @@ def plan(
     choices: Choices | None = None,
     ranges: Mapping[str, float] | None = None,
     *,
+    release: Release = NEWEST,
+    precision: Precision = "int8",
     quantize: bool = False,
+    recalibrate: bool = False,
 ) -> Plan:
-    """`quantize` also places pairs on the multiplies that have none."""
-    return _Planner(net, patterns or Patterns(net), choices or {}, ranges or {}, quantize).plan()
+    """`quantize` also places pairs on the multiplies that have none. `recalibrate` replaces the model's scales."""
+    patterns, target = patterns or Patterns(net), Target(release, GRIDS[precision])
+    measured, in_float, dropped = measured_scales(ranges or {}, target.grid), set[Op](), list[PlannedEdit]()
+    while True:  # a node that is denied its pair runs in float, which changes what its neighbours need
+        chooser = Chooser(net, choices or {}, in_float)
+        made = _Planner(patterns, chooser, target, measured, quantize=quantize, recalibrate=recalibrate).plan()
+        dropped += [step for step in made.dropped if step not in dropped]
+        denied = {step.site for step in made.dropped if step.site and step.edit.action == "add-pair"}
+        if denied <= in_float:
+            return replace(made, dropped=dropped)
+        in_float |= denied

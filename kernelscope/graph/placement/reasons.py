@@ -127,3 +127,6 @@ NARROW = Reason(
 QUANTIZE = Reason("quantize", "The model is not quantized", "the multiply suits INT8")
 TOKEN_SKIP = Reason("quantize", QUANTIZE.title, "the skip input is quantized for the next multiply anyway")
 CHOSEN = Reason("chosen", "Another placement was chosen", "that measured faster or more accurate")
+RECALIBRATED = Reason(
+    "recalibrated", "Scales were measured again", "the calibration data gives the tensor another range"
+)

@@ -7,9 +7,8 @@ from typing import NamedTuple
 from kernelscope.graph.net import operators
 from kernelscope.graph.net.index import Net, Op
 from kernelscope.graph.net.patterns import averages
+from kernelscope.graph.placement.grids import Grid
 from kernelscope.model.edits import ScaleSource
-
-INT8_LIMIT = 127
 
 
 class Scale(NamedTuple):
@@ -41,25 +40,28 @@ def _from_the_model(net: Net) -> dict[str, Scale]:
     return scales
 
 
-def _bound(net: Net, op: Op, scales: Mapping[str, Scale]) -> float | None:
+def _bound(net: Net, op: Op, scales: Mapping[str, Scale], grid: Grid) -> float | None:
     """The scale that no output can exceed."""
     if op.type in operators.UP_TO_ONE:
-        return 1 / INT8_LIMIT
+        return 1 / grid.largest
     inputs = [scales[edge.tensor].value if edge.tensor in scales else None for edge in op.activations]
     known = [value for value in inputs if value]
     if op.node.limit:
-        return min(op.node.limit / INT8_LIMIT, *known) if known else op.node.limit / INT8_LIMIT
+        return min(op.node.limit / grid.largest, *known) if known else op.node.limit / grid.largest
     if not known or len(known) < len(inputs):
         return None
-    gated = op.type == "Mul" and len(known) == 2 and min(known) <= 1 / INT8_LIMIT
+    gated = op.type == "Mul" and len(known) == 2 and min(known) <= 1 / grid.largest
     return max(known) if gated or op.commutes or op.type in operators.SHRINKING or averages(net, op) else None
 
 
-def sound_scales(net: Net, ranges: Mapping[str, float]) -> dict[str, Scale]:
-    """The model's scales come first, since they may be trained. `ranges` has the largest magnitudes seen on data."""
-    measured = {name: Scale(size / INT8_LIMIT, "data") for name, size in ranges.items() if size > 0 and isfinite(size)}
-    scales = measured | _from_the_model(net)
+def measured_scales(ranges: Mapping[str, float], grid: Grid) -> dict[str, Scale]:
+    return {name: Scale(size / grid.largest, "data") for name, size in ranges.items() if size > 0 and isfinite(size)}
+
+
+def sound_scales(net: Net, measured: Mapping[str, Scale], grid: Grid, *, recalibrate: bool) -> dict[str, Scale]:
+    """The model's scales come first, since they may be trained, unless they are to be replaced."""
+    scales = {**_from_the_model(net), **measured} if recalibrate else {**measured, **_from_the_model(net)}
     for op in net.ops:
-        if op.output not in scales and (bound := _bound(net, op, scales)):
+        if op.output not in scales and (bound := _bound(net, op, scales, grid)):
             scales.update(dict.fromkeys(op.node.outputs, Scale(bound, "bound")))
     return scales

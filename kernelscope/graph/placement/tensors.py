@@ -71,6 +71,8 @@ class Placement:
         self._layer_ends.update(outputs if from_conv and ends_layer else ())
 
     def _want(self, edges: Iterable[Edge], paired: bool, reason: Reason, site: Op) -> None:
+        if paired and site in self._chooser.in_float:
+            paired, reason = False, reasons.CHOSEN
         for edge in edges:
             self.wants.setdefault(edge, Want(paired, reason, site))
 
@@ -126,7 +128,7 @@ class Placement:
         elif [op.type for op in chain.ops] == ["Relu"]:
             return chain.entries
         elif wanted and chain.root in self.from_conv:
-            chosen = self._chooser.choose("pointwise", chain.ops, "int8", "float")
+            chosen = self._chooser.choose("pointwise", chain.ops, "int8")
             self._want(chain.entries, chosen == "int8", reasons.FLOAT_POINTWISE, first)
         return []
 
@@ -146,7 +148,9 @@ class Placement:
             readers = [reader for reader in self._net.readers[op.output] if reader.position is not None]
             if edge.tensor in self.tokens or not (edge.pairs or edge.tensor in self.from_conv):
                 return
-            if not wanted and readers and (edge.pairs or self._is_shared(edge)):
+            if op in self._chooser.in_float:
+                self._want([edge], False, reasons.CHOSEN, op)
+            elif not wanted and readers and (edge.pairs or self._is_shared(edge)):
                 for reader in readers:
                     if not self.wants.get(reader):
                         self.wants[reader] = Want(True, reasons.FLOAT_POOL, op)
@@ -170,7 +174,7 @@ class Placement:
         branches = [
             edge for edge in op.activations if (source := self._patterns.source_of(edge)[0]) and source in self.int8
         ]
-        if op.type == "Add" and branches and self._chooser.choose("join", [op], "both", "skip") == "skip":
+        if op.type == "Add" and branches and self._chooser.choose("join", [op], "both") == "skip":
             self._want(branches[:1], False, reasons.CHOSEN, op)
         self._want(op.activations, True, reasons.FLOAT_GATE if op.type == "Mul" else reasons.FLOAT_ADD, op)
 
@@ -181,7 +185,7 @@ class Placement:
             return
         given = "both" if all(edge.pairs for edge in op.activations) else "skip" if skips[0].pairs else "none"
         default = "skip" if self._quantize and skips[0].tensor in self._net.producer else given
-        chosen = self._chooser.choose("residual", [op], default, "skip", "none", "both")
+        chosen = self._chooser.choose("residual", [op], default)
         reason = reasons.CHOSEN if chosen != default else reasons.TOKEN_SKIP if self._quantize else reasons.STRAY
         self._want(skips, chosen != "none", reason, op)
         self._want(op.activations, chosen == "both", reason, op)

@@ -45,7 +45,7 @@ class Judge:
 
     @cached_property
     def _reference(self) -> list[dict[str, Array]]:
-        return runtime.outputs(self._job.workshop.reference, self._feeds)
+        return runtime.outputs(self._job.normalized.reference, self._feeds)
 
     def error_of(self, document: Document) -> float | None:
         return _error(runtime.outputs(document, self._feeds), self._reference)
@@ -53,33 +53,31 @@ class Judge:
     def error(self, choices: Choices) -> float | None:
         if (key := frozenset(choices.items())) not in self._errors:
             progress.step(f"checking the outputs, run {len(self._errors) + 1}")
-            ready, _ = self._job.workshop.plan(choices).split()
-            self._errors[key] = self.error_of(
-                self._job.workshop.make([step.edit for step in ready], self._float_type)[0]
-            )
+            ready, _ = self._job.plan(choices).split()
+            self._errors[key] = self.error_of(self._job.make([step.edit for step in ready], self._float_type)[0])
         return self._errors[key]
 
     def within(self, choices: Choices, bound: float) -> Choices | None:
         """Drops the edits to blame, or else leaves the layers to blame in float. None if no INT8 would be left."""
-        workshop, error = self._job.workshop, self.error(choices) or 0
+        job, error = self._job, self.error(choices) or 0
         if error <= bound:
             return choices
-        plan = workshop.plan(choices)
+        plan = job.plan(choices)
 
         def error_with(answers: Sequence[tuple[Key, str]]) -> float:
             return self.error({**choices, **dict(answers)}) or 0
 
         sites = dict.fromkeys(step.site.name for step in plan.steps if step.rounds and step.site)
-        units = [] if workshop.is_float else [(Key("edits", site), DROPPED) for site in sites]
+        units = [] if job.normalized.is_float else [(Key("edits", site), DROPPED) for site in sites]
         if not units or error_with(units) > min(bound, error / EDITS_TO_BLAME):
-            position = {op.name: op.index for op in workshop.net.ops}
+            position = {op.name: op.index for op in job.normalized.net.ops}
             safer = (site for site in plan.sites if site.chosen != _SAFER.get(site.key.kind) in site.options)
             units = [
                 (site.key, _SAFER[site.key.kind]) for site in sorted(safer, key=lambda site: position[site.key.node])
             ]
         given_up = blame(units, error_with, error, bound)
         result = {**choices, **dict(given_up or ())}
-        return result if given_up and workshop.plan(result).int8 else None
+        return result if given_up and job.plan(result).int8 else None
 
 
 def left_in_float(choices: Choices) -> list[str]:

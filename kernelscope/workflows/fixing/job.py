@@ -1,8 +1,9 @@
 """What both kinds of `fix` start from, and how a result reaches the user's file."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 from pathlib import Path
 
 from kernelscope.capture import model as models
@@ -13,8 +14,11 @@ from kernelscope.graph import loading
 from kernelscope.graph.checks.objections import EXPORT_AGAIN
 from kernelscope.graph.ir import files
 from kernelscope.graph.ir.document import Document
-from kernelscope.graph.passes.normalizing import Workshop
+from kernelscope.graph.passes import calibrating, floats
+from kernelscope.graph.passes.normalizing import Normalized
 from kernelscope.graph.placement.choices import Choices
+from kernelscope.graph.placement.planning import Plan
+from kernelscope.model.edits import Edit
 from kernelscope.model.fix import Fix
 from kernelscope.support.errors import KernelscopeError
 from kernelscope.support.files import atomic_path, is_same_file
@@ -53,7 +57,8 @@ class Job:
     model: Model
     shapes: Shapes
     release: Release
-    workshop: Workshop
+    normalized: Normalized
+    may_use_noise: bool
 
     @classmethod
     def start(cls, asked: FixRequest, model: Model, shapes: Shapes, release: Release, *, may_use_noise: bool) -> "Job":
@@ -62,15 +67,31 @@ class Job:
             given = (model.path, request.calibration, request.input, *document.weight_files)
             if any(path and is_same_file(path, target) for path in given):
                 raise KernelscopeError(f"{target} is one of the inputs, which are never changed.\nChoose another name.")
-        feeds = partial(data.batches, request.samples, models.specs(model, shapes))
-        calibrates = may_use_noise or request.samples
-        workshop = Workshop(document, release, feeds if calibrates else None, timing_only=not request.samples)
-        if beyond := [refusal for refusal in workshop.refusals if refusal.edit is None]:
+        normalized = Normalized(document, release)
+        if beyond := [refusal for refusal in normalized.refusals if refusal.edit is None]:
             raise KernelscopeError(
                 f"{model.path} cannot be repaired for {release}. {beyond[0].objection.title}, at "
                 f"{count(len(beyond), 'node')} such as {beyond[0].node}. {beyond[0].objection.effect}\n{EXPORT_AGAIN}"
             )
-        return cls(asked, model, shapes, release, workshop)
+        return cls(asked, model, shapes, release, normalized, may_use_noise)
+
+    @cached_property
+    def _ranges(self) -> dict[str, float]:
+        feeds = data.batches(self.request.samples, models.specs(self.model, self.shapes))
+        return calibrating.largest_magnitudes(self.normalized, feeds, timing_only=not self.request.samples)
+
+    def plan(self, choices: Choices | None = None) -> Plan:
+        """Calibrates only if a pair needs that."""
+        plan = self.normalized.plan(choices)
+        calibrates = plan.needs_ranges and (self.may_use_noise or self.request.samples)
+        return self.normalized.plan(choices, self._ranges) if calibrates else plan
+
+    def make(self, edits: Sequence[Edit], float_type: str | None = None) -> tuple[Document, dict[str, str]]:
+        document, origins = self.normalized.make(edits)
+        if float_type:
+            with files.handling(document.path):
+                floats.convert(document, float_type)
+        return document, origins
 
     @property
     def request(self) -> Request:
@@ -78,7 +99,7 @@ class Job:
 
     @property
     def is_refused(self) -> bool:
-        return any(refusal.objection.severity == "refused" for refusal in self.workshop.refusals)
+        return any(refusal.objection.severity == "refused" for refusal in self.normalized.refusals)
 
     def blank_result(self) -> Fix:
         return Fix(
@@ -89,9 +110,9 @@ class Job:
         )
 
     def note_edits(self, result: Fix, choices: Choices) -> None:
-        plan = self.workshop.plan(choices)
+        plan = self.plan(choices)
         ready, waiting = plan.split()
-        repairs = dict.fromkeys(refusal.edit for refusal in self.workshop.refusals if refusal.edit)
+        repairs = dict.fromkeys(refusal.edit for refusal in self.normalized.refusals if refusal.edit)
         result.edits = [*repairs, *(step.edit for step in ready)]
         result.left_out, result.dropped = ([step.edit for step in steps] for steps in (waiting, plan.dropped))
 
@@ -107,7 +128,7 @@ class Job:
                     shutil.copyfile(file, partial_file)
 
     def deliver_unchanged(self) -> None:
-        self.deliver(self.workshop.given if self.workshop.given.weight_files else self.model.path)
+        self.deliver(self.normalized.given if self.normalized.given.weight_files else self.model.path)
 
     def note_delivery(self, result: Fix) -> None:
         result.output = self.asked.output.name

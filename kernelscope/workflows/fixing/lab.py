@@ -54,7 +54,7 @@ def timed(record: EngineRecord) -> Timed:
 class GpuLab:
     def __init__(self, job: Job, machine: Machine, run: runs.Run, scratch: Path) -> None:
         self._job, self._machine, self._scratch = job, machine, scratch
-        self.net, self.release = job.workshop.net, job.release
+        self.net, self.release = job.normalized.net, job.release
         self.request = replace(
             job.request,
             timing_cache=job.request.timing_cache or engines.shared_timing_cache(machine),
@@ -72,14 +72,14 @@ class GpuLab:
         self.has_saved = False
 
     def sites(self, choices: Choices) -> Sequence[Site]:
-        return self._job.workshop.plan(choices).sites
+        return self._job.plan(choices).sites
 
     def build(self, trial: Trial, choices: Choices | None, *, thoroughly: bool) -> None:
         job, machine, name = self._job, self._machine, trial.name
         model, origins, edits = job.model, dict[str, str](), []
         if choices is not None:
-            edits = [step.edit for step in job.workshop.plan(choices).split()[0]]
-            document, origins = job.workshop.make(edits, "fp16" if self.is_typed or job.asked.fp16 else None)
+            edits = [step.edit for step in job.plan(choices).split()[0]]
+            document, origins = job.make(edits, "fp16" if self.is_typed or job.asked.fp16 else None)
             files.save(document, file := self._scratch / name / job.asked.output.name)
             model = models.read(file)
         precision = "fp16" if name == FP16 or not model.quantized else "int8"
@@ -130,7 +130,7 @@ class GpuLab:
 
     def buildable(self, choices: Choices, complaint: str) -> Choices | None:
         """TensorRT names the nodes of the layer that has no kernel. Failing that, narrow layers are the likeliest."""
-        net, int8 = self.net, self._job.workshop.plan(choices).int8
+        net, int8 = self.net, self._job.plan(choices).int8
         words = set(re.split(r"[\s,()\[\]{}]+|\.\.\.", complaint.rstrip(".")))
         named = [op for op in net.ops if op.name in words or f"{op.name}." in words]
         near = {*named, *(net.producer.get(edge.tensor) for op in named for edge in op.activations)}

@@ -79,7 +79,7 @@ def _deliver(job: Job, lab: GpuLab, found: Search, result: Fix) -> None:
     elif result.status == "unchanged" or not (job.model.quantized or lab.is_typed):
         job.deliver_unchanged()
     else:
-        plain = job.workshop.reference.copy()
+        plain = job.normalized.reference.copy()
         floats.convert(plain, "fp16" if lab.is_typed else job.model.floats)
         job.deliver(plain)
     job.note_delivery(result)
@@ -135,11 +135,9 @@ def _verdict(result: Fix, candidate: Timed | None, *, was_float: bool) -> str:
 def fix(asked: FixRequest) -> tuple[Fix, Job]:
     began = time.monotonic()
     job, machine, warnings = _start(asked)
-    result, was_float = job.blank_result(), job.workshop.is_float
+    result, was_float = job.blank_result(), job.normalized.is_float
     result.measured, result.gpu, result.warnings = True, machine.gpu["name"], warnings
-    result.timing_only = not job.request.samples and any(
-        step.edit.scale_from == "data" for step in job.workshop.plan().steps
-    )
+    result.timing_only = not job.request.samples and any(step.edit.scale_from == "data" for step in job.plan().steps)
     result.warnings += [TIMING_ONLY] if result.timing_only else [] if result.real_data else [NOISE_ONLY]
     bound = None if result.timing_only and asked.max_error is None else asked.bound
     with (

@@ -17,7 +17,7 @@ def fix(asked: FixRequest) -> tuple[Fix, Structure]:
     from kernelscope.workflows.fixing import measured, static
 
     result, job = (measured if asked.measure else static).fix(asked)
-    structure = job.workshop.net.structure
+    structure = job.normalized.net.structure
     if result.run_folder:
         folder, result.run_folder = Path(result.run_folder), shown_path(Path(result.run_folder))
         write_atomically(folder / runfolder.FIX, documents.as_json(result))

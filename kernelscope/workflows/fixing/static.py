@@ -34,7 +34,7 @@ def _start(asked: FixRequest) -> Job:
         request = replace(request, shapes=guessed | request.shapes)
     shapes, _ = models.shapes_for(model, request, next(iter(request.batches), None))
     job = Job.start(asked, model, shapes, release, may_use_noise=False)
-    if job.workshop.is_float and not request.samples and job.workshop.plan().steps:
+    if job.normalized.is_float and not request.samples and job.plan().steps:
         raise KernelscopeError(
             f"{model.path} is a float model, and the scales of its new pairs must come from data.\n"
             "Give samples of its input with --calib DATA.npy."
@@ -49,7 +49,7 @@ def _checked_choices(job: Job, result: Fix, float_type: str | None) -> Choices |
     try:
         result.fixed_error = judge.error(choices)
         with suppress(CannotRun):  # what TensorRT refuses can be beyond ONNX Runtime too
-            result.original_error = judge.error_of(job.workshop.given) if changes else result.fixed_error
+            result.original_error = judge.error_of(job.normalized.given) if changes else result.fixed_error
         # Noise alone is no reason to take the pairs out of a model that needs no edits.
         kept = judge.within(choices, result.max_error) if changes or result.real_data else choices
         result.fixed_error = result.fixed_error if kept is None else judge.error(kept)
@@ -58,7 +58,7 @@ def _checked_choices(job: Job, result: Fix, float_type: str | None) -> Choices |
             f"The outputs were not checked, because ONNX Runtime could not run the model: {error.reason}"
         )
         return choices
-    if plugins := runtime.plugins(job.workshop.given):
+    if plugins := runtime.plugins(job.normalized.given):
         result.warnings.append(
             f"ONNX Runtime cannot run {wording.some(node.name or node.op_type for node in plugins)}. The errors are "
             "those of the tensors before; what comes after was not checked."
@@ -98,10 +98,10 @@ def fix(asked: FixRequest) -> tuple[Fix, Job]:
     result.left_in_float = accuracy.left_in_float(choices)
     result.status = "fixed" if result.edits or float_type else "unchanged"
     if result.status == "fixed":
-        job.deliver(job.workshop.make([step.edit for step in job.workshop.plan(choices).split()[0]], float_type)[0])
+        job.deliver(job.make([step.edit for step in job.plan(choices).split()[0]], float_type)[0])
     else:
         job.deliver_unchanged()
     job.note_delivery(result)
-    result.verdict = _verdict(result, was_float=job.workshop.is_float)
+    result.verdict = _verdict(result, was_float=job.normalized.is_float)
     result.next_step = shlex.join(["kernelscope", "profile", shown_path(asked.output)])
     return result, job

@@ -1,0 +1,27 @@
+"""The sets of values that a pair can round to."""
+
+from typing import Literal, NamedTuple
+
+from kernelscope.toolchain.versions import Release
+
+Precision = Literal["int8", "fp8"]
+
+
+class Grid(NamedTuple):
+    """A scale is a tensor's range divided by `largest`. `opset` is the first in which ONNX can write such pairs."""
+
+    dtype: Precision
+    largest: float
+    opset: int
+
+
+class Target(NamedTuple):
+    """What a placement is made for."""
+
+    release: Release
+    grid: Grid
+
+
+INT8 = Grid("int8", 127, 13)
+FP8 = Grid("fp8", 448, 19)
+GRIDS = {grid.dtype: grid for grid in (INT8, FP8)}
