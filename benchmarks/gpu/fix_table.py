@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from kernelscope.capture import engines, machine, model, plan, request
-from kernelscope.capture.bench import Bench
+from kernelscope.capture.runner import EngineRunner
 from kernelscope.model.variant import Variant
 from kernelscope.workflows.fixing import lab, running
 from kernelscope.workflows.fixing.request import FixRequest
@@ -47,8 +47,11 @@ def race(asked, files, folder):
         built[name] = engines.obtain(asked, read, recipe, shapes, found, name, folder / name / "build.log")
         variant = Variant(precision=precision, cuda_graph=True)
         planned.append(plan.Planned(name, variant, recipe, shapes, () if name == "fp16" else ("fp16",)))
-    found.builder.close()
-    return {record.name: lab.timed(record)._asdict() for record in Bench(asked, found, folder).measure(planned, built)}
+    found.worker.close()
+    return {
+        record.name: lab.timed(record)._asdict()
+        for record in EngineRunner(asked, found, folder).measure(planned, built)
+    }
 
 
 def row(name, options):

@@ -7,15 +7,17 @@ import re
 import shutil
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import msgspec
 from platformdirs import user_cache_path
 
+from kernelscope.capture import failures, workers
 from kernelscope.capture import model as models
-from kernelscope.capture import workers
+from kernelscope.capture.failures import BuildError, WorkerFailure
 from kernelscope.capture.machine import Machine
 from kernelscope.capture.model import Model
 from kernelscope.capture.plan import Recipe
@@ -42,11 +44,15 @@ class Built:
     reused: bool = False
     edits: tuple[Edit, ...] = ()
     optimization_level: int | None = None
+    timing_cache: Path | None = None
+    """The file that the builds of this request share, if they share one."""
 
 
 class _Notes(msgspec.Struct):
     build_s: float
     warnings: tuple[str, ...]
+    sizes: dict[str, int]
+    """Of the files beside the notes, in bytes."""
     edits: tuple[Edit, ...] = ()
 
 
@@ -100,19 +106,24 @@ def _key(request: Request, model: Model, recipe: Recipe, shapes: Shapes, machine
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def obtain(
-    request: Request, model: Model, recipe: Recipe, shapes: Shapes, machine: Machine, name: str, log: Path
-) -> Built:
-    """Whatever happens, the build's log is copied to `log`. The graph's structure goes beside it."""
-    home = cache_folder() / _key(request, model, recipe, shapes, machine)
-    reused = (home / NOTES).is_file() and (home / ENGINE).is_file() and not request.rebuild
-    if not reused:
+def _notes_if_whole(home: Path) -> _Notes | None:
+    """None if a file of the cached engine is missing, empty or cut."""
+    try:
+        notes = msgspec.json.decode((home / NOTES).read_bytes(), type=_Notes)
+        return notes if all((home / name).stat().st_size == size for name, size in notes.sizes.items()) else None
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+@contextmanager
+def _filling(home: Path, model: Model, log: Path) -> Iterator[Path]:
+    """A folder to build in, which becomes `home` if all goes well."""
+    try:
         home.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="building-", dir=home.parent) as scratch:
             (folder := Path(scratch) / "engine").mkdir()
             try:
-                with progress.showing(f"Building {name}, which can take minutes", logged=True):
-                    _build(request, model, recipe, shapes, machine, folder)
+                yield folder
             except KernelscopeError as error:
                 _copy_log(folder, log, model)
                 error.args = (f"{error}" + (f"\nThe build log is {log}." if log.exists() else ""),)
@@ -120,11 +131,34 @@ def obtain(
             shutil.rmtree(home, ignore_errors=True)
             with suppress(OSError):  # another run may have finished the same engine first
                 folder.rename(home)
+    except (OSError, KernelscopeError) as error:
+        if not failures.is_disk_full(error):
+            raise
+        raise BuildError(
+            f"{model.path} was not built: there is no space left for {home.parent}.\n"
+            f"Free some, or move the cache with {CACHE_VARIABLE}.",
+            "disk-full",
+        ) from None
+
+
+def obtain(
+    request: Request, model: Model, recipe: Recipe, shapes: Shapes, machine: Machine, name: str, log: Path
+) -> Built:
+    """Raises BuildError. Whatever happens, the build's log is copied to `log`. The graph's structure goes beside it."""
+    home = cache_folder() / _key(request, model, recipe, shapes, machine)
+    notes = None if request.rebuild else _notes_if_whole(home)
+    reused = notes is not None
+    if notes is None:
+        with (
+            _filling(home, model, log) as folder,
+            progress.showing(f"Building {name}, which can take minutes", logged=True),
+        ):
+            notes = _build(request, model, recipe, shapes, machine, folder)
     _copy_log(home, log, model)
     if (graph := home / runfolder.GRAPH).is_file():
         write_atomically(log.with_name(graph.name), graph.read_bytes())
-    notes = msgspec.json.decode((home / NOTES).read_bytes(), type=_Notes)
-    return Built(home / ENGINE, notes.build_s, notes.warnings, reused, notes.edits, request.optimization_level)
+    timings = request.timing_cache if request.timing_cache and request.timing_cache.is_file() else None
+    return Built(home / ENGINE, notes.build_s, notes.warnings, reused, notes.edits, request.optimization_level, timings)
 
 
 def _copy_log(folder: Path, target: Path, model: Model) -> None:
@@ -153,17 +187,29 @@ def run_build(builder: workers.Worker, job: BuildJob, model: Model, log: Path) -
     """The build's warnings. A failure names the model, and the node where there is one."""
     try:
         warnings: list[str] = builder.call(job, log)["warnings"]
-    except workers.NodeError as error:
-        nodes = list(loading.load(Path(job["onnx"])).graph) if error.node >= 0 else []
-        place = (
-            f", node {nodes[error.node].name!r} ({nodes[error.node].op_type})" if 0 <= error.node < len(nodes) else ""
-        )
-        error.args = (f"{model.path}{place}: {error}",)
-        raise
+    except WorkerFailure as error:
+        nodes = list(loading.load(Path(job["onnx"])).graph) if error.node >= 0 or error.said else []
+        if 0 <= error.node < len(nodes):
+            node = nodes[error.node]
+            message = f"{model.path}, node {node.name!r} ({node.op_type}): {error}"
+            raise BuildError(message, error.kind, filter(None, [node.name])) from None
+        named = failures.nodes_named(error.said, (node.name or "" for node in nodes))
+        raise BuildError(f"{model.path}: {error}", error.kind, named) from None
     return warnings
 
 
-def _build(request: Request, model: Model, recipe: Recipe, shapes: Shapes, machine: Machine, folder: Path) -> None:
+def _seal_of(timings: Path) -> Path:
+    return timings.with_name(f"{timings.name}.sha256")
+
+
+def _drop_if_damaged(timings: Path) -> None:
+    """TensorRT is not relied on to survive a timing cache that was cut."""
+    seal = _seal_of(timings)
+    if timings.is_file() and seal.is_file() and seal.read_bytes() != models.digest([timings]).encode():
+        timings.unlink(missing_ok=True)
+
+
+def _build(request: Request, model: Model, recipe: Recipe, shapes: Shapes, machine: Machine, folder: Path) -> _Notes:
     from kernelscope.capture import preparing
 
     began = time.monotonic()
@@ -171,12 +217,17 @@ def _build(request: Request, model: Model, recipe: Recipe, shapes: Shapes, machi
     prepared = preparing.prepare(model, recipe, shapes, request.samples, machine.release, folder)
     progress.step("TensorRT is timing tactics")
     job = build_job(request, recipe, shapes, prepared.path, folder)
-    warnings = run_build(machine.builder, job, model, folder / runfolder.BUILD_LOG)
-    if not machine.gpu["takes_two"]:
-        machine.builder.close()
+    ours = request.timing_cache if job["trust_timing_cache"] else None
+    if ours:
+        _drop_if_damaged(ours)
+    warnings = run_build(machine.worker, job, model, folder / runfolder.BUILD_LOG)
     if request.timing_cache and (timings := folder / "timing.cache").is_file():
         write_atomically(request.timing_cache, timings.read_bytes())
+        if ours:
+            write_atomically(_seal_of(ours), models.digest([timings]))
         timings.unlink()
     write_atomically(folder / runfolder.GRAPH, msgspec.json.encode(prepared.structure))
-    notes = _Notes(round(time.monotonic() - began, 1), (*prepared.warnings, *warnings), tuple(prepared.edits))
+    sizes = {file.name: file.stat().st_size for file in folder.iterdir()}
+    notes = _Notes(round(time.monotonic() - began, 1), (*prepared.warnings, *warnings), sizes, tuple(prepared.edits))
     write_atomically(folder / NOTES, msgspec.json.encode(notes))
+    return notes

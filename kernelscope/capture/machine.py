@@ -48,9 +48,9 @@ class Machine:
     nsys: Path
 
     @cached_property
-    def builder(self) -> workers.Worker:
-        """Whoever builds must close it."""
-        return workers.Worker(self.python, stays=True)
+    def worker(self) -> workers.Worker:
+        """It builds, times and infers. Where the GPU has room, it stays between jobs: whoever uses it must close it."""
+        return workers.Worker(self.python, stays=self.gpu["takes_two"])
 
     @property
     def release(self) -> Release:

@@ -1,17 +1,16 @@
-"""Running a child so that nothing of it outlives an error or Ctrl-C."""
+"""Running a child so that nothing of it outlives an error, Ctrl-C or our own death."""
 
 import os
 import signal
 import subprocess
+import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import IO, Any
 
+from kernelscope.capture import reaper
 from kernelscope.support.errors import MissingRequirement
-
-MARKER = "KERNELSCOPE_CHILD"
-"""nsys detaches an agent from its process tree. It is found again by this variable."""
 
 
 @contextmanager
@@ -28,21 +27,17 @@ def interruptible() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _kill_all(child: "subprocess.Popen[bytes]", token: str) -> None:
-    import psutil
-
-    doomed: list[psutil.Process] = []
-    with suppress(psutil.Error):
-        doomed += psutil.Process(child.pid).children(recursive=True) if child.poll() is None else []
-    child.kill()
-    child.wait()
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            doomed += [process] if process.environ().get(MARKER) == token else []
-    for process in doomed:
-        with suppress(psutil.Error):
-            process.kill()
-    psutil.wait_procs(doomed, timeout=2)
+@contextmanager
+def _reaped(token: str) -> Iterator[None]:
+    """Should this process die inside the block, those that carry the token go with it."""
+    with subprocess.Popen(
+        [sys.executable, "-B", reaper.__file__, token], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL, start_new_session=True,
+    ) as watcher:  # fmt: skip
+        try:
+            yield
+        finally:
+            watcher.kill()
 
 
 @contextmanager
@@ -51,26 +46,28 @@ def started(
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """Unless the child has ended well by the end of the block, it is killed with all that it started."""
     token = os.urandom(8).hex()
-    try:
-        child = subprocess.Popen(
-            command, env={**environment, MARKER: token}, stdin=None if attended else subprocess.DEVNULL,
-            stdout=output, stderr=subprocess.STDOUT, start_new_session=True,
-        )  # fmt: skip
-    except OSError as error:
-        raise MissingRequirement(f"{command[0]} did not start: {error.strerror}.\nCheck the path.") from None
-    try:
-        with interruptible():
+    with _reaped(token):
+        try:
+            child = subprocess.Popen(
+                command, env={**environment, reaper.MARKER: token}, stdin=None if attended else subprocess.DEVNULL,
+                stdout=output, stderr=subprocess.STDOUT, start_new_session=True,
+            )  # fmt: skip
+        except OSError as error:
+            raise MissingRequirement(f"{command[0]} did not start: {error.strerror}.\nCheck the path.") from None
+        try:
             yield child
-    finally:
-        if child.returncode != 0:
-            _kill_all(child, token)
+        finally:
+            if child.returncode != 0:
+                reaper.kill_marked(token)
+                child.kill()
+                child.wait()
 
 
 def run(
     command: Sequence[str], environment: Mapping[str, str], output: IO[Any] | int, *, attended: bool = False
 ) -> int:
     """The exit status. An `attended` child keeps standard input, and is asked to finish at the first Ctrl-C."""
-    with started(command, environment, output, attended=attended) as child:
+    with interruptible(), started(command, environment, output, attended=attended) as child:
         try:
             return child.wait()
         except KeyboardInterrupt:

@@ -1,4 +1,4 @@
-"""Starting the worker, and turning its failures into errors."""
+"""Starting the worker, and handing it jobs."""
 
 import json
 import os
@@ -6,15 +6,16 @@ import re
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from kernelscope.capture import processes
-from kernelscope.capture.worker.jobs import JOB_FILE, POLL_S, RESULT_FILE, Job
-from kernelscope.support.errors import KernelscopeError, MissingRequirement
+from kernelscope.capture import failures, processes
+from kernelscope.capture.worker.jobs import JOB_FILE, POLL_S, RESULT_FILE, Complaint, Job
+from kernelscope.support.errors import MissingRequirement
 from kernelscope.support.files import find_program, write_atomically
 
 # The other interpreter must see the worker's folder, but none of this one's packages.
@@ -33,37 +34,12 @@ _NEEDED_VARIABLES = re.compile(
 )
 
 
-class NodeError(KernelscopeError):
-    """A failure at one node of the ONNX graph, known by its index."""
-
-    def __init__(self, message: str, node: int) -> None:
-        super().__init__(message)
-        self.node = node
-
-
-class Crash(NodeError):
-    """The worker died, and said nothing of its own."""
-
-
 def interpreter(given: Path | None) -> str:
     if given is None:
         return sys.executable
     if found := find_program(given):
         return str(found)
     raise MissingRequirement(f"--python {given} is not a program that can be run.\nCheck the path.")
-
-
-def _failure(answer: dict[str, Any]) -> KernelscopeError:
-    message = answer["error"]
-    if re.search(r"out of memory|OutOfMemory|MemoryError", message):
-        message = message.partition("\n")[0] + "\nMemory ran out. Free the GPU, or use a smaller batch or --workspace."
-    elif "No space left" in message:
-        message += "\nThe disk is full. Free some space, or move the cache with KERNELSCOPE_CACHE."
-    elif "\n" not in message:
-        message += "\n`kernelscope doctor` checks the installation."
-    if answer["missing"]:
-        return MissingRequirement(message)
-    return Crash(message, -1) if answer["node"] is None else NodeError(message, answer["node"])
 
 
 def _last_words(status: int, printed: str) -> str:
@@ -84,6 +60,7 @@ class Worker(ExitStack):
         super().__init__()
         self._python, self._under, self._stays = python, under, stays
         self._child: subprocess.Popen[bytes] | None = None
+        self._turn = threading.Lock()
 
     def _start(self) -> "subprocess.Popen[bytes]":
         self.callback(setattr, self, "_child", None)
@@ -97,7 +74,7 @@ class Worker(ExitStack):
         command = [*self._under, self._python, "-B", *arguments]
         return self.enter_context(processes.started(command, {name: os.environ[name] for name in names}, output))
 
-    def _answer(self, job: Job, log: Path | None) -> dict[str, Any]:
+    def _result(self, job: Job, log: Path | None) -> Any:
         child = self._child = self._child or self._start()
         result = self._folder / RESULT_FILE
         result.unlink(missing_ok=True)
@@ -107,17 +84,20 @@ class Worker(ExitStack):
         printed = self._printed.read()
         if log:
             write_atomically(log, printed)
-        if result.exists():
-            return dict(json.loads(result.read_text(encoding="utf-8")))
-        words = _last_words(child.returncode, printed.decode(errors="replace"))
-        return {"error": words, "missing": job["task"] == "probe", "node": None}
+        if not result.exists():
+            words = _last_words(child.returncode, printed.decode(errors="replace"))
+            last = Complaint(error=words, said="", missing=job["task"] == "probe", node=-1, kind=None)
+            raise failures.from_worker(last, crashed=True)
+        answer = json.loads(result.read_text(encoding="utf-8"))
+        if "error" in answer:
+            raise failures.from_worker(answer)
+        return answer["result"]
 
     def call(self, job: Job, log: Path | None = None) -> Any:
-        with ExitStack() as ending:
+        """Jobs from several threads take turns, so a build never disturbs a timing."""
+        with self._turn, processes.interruptible(), ExitStack() as ending:
             ending.push(self)
-            answer = self._answer(job, log)
-            if "error" in answer:
-                raise _failure(answer)
+            result = self._result(job, log)
             if self._stays:
                 ending.pop_all()
-        return answer["result"]
+        return result

@@ -3,14 +3,15 @@
 from dataclasses import replace
 from pathlib import Path
 
-from kernelscope.capture import engines, plan, processes, runs, workers
+from kernelscope.capture import engines, plan, processes, runs
 from kernelscope.capture import machine as machines
 from kernelscope.capture import model as models
-from kernelscope.capture.bench import Bench
 from kernelscope.capture.engines import Built
+from kernelscope.capture.failures import BuildError
 from kernelscope.capture.model import Model
 from kernelscope.capture.plan import Planned
 from kernelscope.capture.request import Request, Shapes
+from kernelscope.capture.runner import EngineRunner
 from kernelscope.graph.checks import notes
 from kernelscope.graph.net.index import Net
 from kernelscope.model import runfolder
@@ -24,34 +25,37 @@ from kernelscope.workflows.models import structure_of
 _KEPT_FILES = (engines.ENGINE, "prepared.onnx", "calibration")
 
 
-def _obtain(bench: Bench, model: Model, engine: Planned, run: runs.Run) -> Built:
+def _obtain(runner: EngineRunner, model: Model, engine: Planned, run: runs.Run) -> Built:
     if engine.recipe is None:
         return Built(model.path.absolute())
     log = run.folder / engine.name / runfolder.BUILD_LOG
-    built = engines.obtain(bench.request, model, engine.recipe, engine.shapes, bench.machine, engine.name, log)
+    built = engines.obtain(runner.request, model, engine.recipe, engine.shapes, runner.machine, engine.name, log)
     progress.say(f"{'Reusing' if built.reused else 'Built'} {engine.name}: {built.engine}")
-    for file in built.engine.parent.iterdir() if bench.request.keep else ():
+    for file in built.engine.parent.iterdir() if runner.request.keep else ():
         if file.name.startswith(_KEPT_FILES):
             run.keep(engine.name, file)
     return built
 
 
-def _why_it_crashed(model: Model, crash: workers.Crash) -> str:
+def _why_it_crashed(model: Model, crash: BuildError) -> str:
     known = notes.crashes_the_calibrator(Net(structure_of(model.path)))
     said = str(crash).partition("\n")[0].removeprefix(f"{model.path}: ")
     return f"TensorRT's calibrator crashed, so only Q/DQ nodes were tried. {said} {known or ''}".strip()
 
 
-def _build(bench: Bench, model: Model, group: list[Planned], run: runs.Run) -> tuple[list[Planned], dict[str, Built]]:
+def _build(
+    runner: EngineRunner, model: Model, group: list[Planned], run: runs.Run
+) -> tuple[list[Planned], dict[str, Built]]:
     """Where the calibrator crashes, Q/DQ nodes take its place."""
-    request, machine, built = bench.request, bench.machine, dict[str, Built]()
+    request, machine, built = runner.request, runner.machine, dict[str, Built]()
     while engine := next((engine for engine in group if engine.name not in built), None):
         try:
             built[engine.name] = (
-                built[engine.baselines[-1]] if engine.variant.cuda_graph else _obtain(bench, model, engine, run)
+                built[engine.baselines[-1]] if engine.variant.cuda_graph else _obtain(runner, model, engine, run)
             )
-        except workers.Crash as crash:
-            if not (engine.recipe and engine.recipe.quantization == "calibrate" and plan.can_use_qdq(request)):
+        except BuildError as crash:
+            calibrated = engine.recipe and engine.recipe.quantization == "calibrate"
+            if not (crash.kind == "crash" and calibrated and plan.can_use_qdq(request)):
                 raise
             progress.say(warning := _why_it_crashed(model, crash))
             group = [
@@ -82,16 +86,16 @@ def profile(request: Request) -> Path:
     batches: list[int | None] = [*request.batches] or [None]
     groups = [plan.engines(request, model, machine.gpu, machine.tensorrt, batch) for batch in batches]
     with processes.interruptible(), runs.new_run(request.output, model.path.name, model.sha256) as run:
-        bench = Bench(request, machine, run.folder)
+        runner = EngineRunner(request, machine, run.folder)
         for planned in groups:
-            with machine.builder:
-                group, built = _build(bench, model, planned, run)
-            records = bench.measure(group, built)
+            with machine.worker:
+                group, built = _build(runner, model, planned, run)
+                records = runner.measure(group, built)
             for record in records:
                 run.add(record)
             for engine, record in zip(group, records, strict=True):
-                record.warnings += bench.trace(engine, built[engine.name])
-                record.warnings += bench.count(engine, built[engine.name]) if request.counters else []
+                record.warnings += runner.trace(engine, built[engine.name])
+                record.warnings += runner.count(engine, built[engine.name]) if request.counters else []
                 run.add(record)
     return run.folder
 

@@ -15,7 +15,7 @@ import pytest
 import typer.main
 
 from kernelscope import cli
-from kernelscope.capture import model, plan, request
+from kernelscope.capture import deviations, model, plan, request
 from kernelscope.capture.request import Request
 from kernelscope.capture.worker import WorkerError, data
 from kernelscope.support.errors import KernelscopeError, MissingRequirement
@@ -86,7 +86,8 @@ def test_calibration_data_and_forcing_reach_the_builder(run, machine):
         "run",
     )
     assert ran.status == 0 and "timing only" not in ran.err
-    assert built("run/int8") == {"flags": ["INT8"], "shape": [2, 32, 16, 16], "batches": 4, "first_layer": None}
+    told = {"flags": ["INT8"], "profile": {"x": [[2, 32, 16, 16]] * 3}, "batches": 4, "first_layer": None}
+    assert built("run/int8").items() >= told.items()
     assert built("run/int8-forced")["first_layer"] == "INT8"
 
 
@@ -112,6 +113,19 @@ def test_an_interrupt_leaves_no_process_and_keeps_what_is_built(machine, monkeyp
     assert process.returncode == 130
     assert not [child for child in children if child.is_running() and child.status() != psutil.STATUS_ZOMBIE]
     assert [len(list(folder.glob("model.engine"))) for folder in Path("cache").iterdir()] == [1]
+
+
+@pytest.mark.parametrize("hanging", ["TRT_FAKE_INT8", "TRT_FAKE_TRACE"])
+def test_a_killed_parent_leaves_no_process(machine, monkeypatch, hanging):
+    monkeypatch.setenv(hanging, str(pids := Path("pids").absolute()))
+    monkeypatch.setenv("TMPDIR", str(Path.cwd()))
+    with subprocess.Popen([sys.executable, "-m", "kernelscope", *map(str, machine)]) as process:
+        while process.poll() is None and not (pids.exists() and pids.read_text()):
+            time.sleep(0.05)
+        children = [psutil.Process(int(pid)) for pid in pids.read_text().split()]
+        process.kill()
+    _, left = psutil.wait_procs(children, timeout=20)
+    assert len(children) == 2 and not [child for child in left if child.status() != psutil.STATUS_ZOMBIE]
 
 
 def test_a_failed_trace_still_leaves_the_verdict_from_the_timings(run, machine, monkeypatch):
@@ -223,10 +237,8 @@ def test_pickled_data_is_never_loaded():
 
 
 def test_deviations():
-    near, broken = data.deviations(
-        {"a": np.array([3, 4.5]), "b": np.array([np.nan])}, {"a": np.array([3, 4]), "b": np.ones(1)}
-    )
-    assert (near["relative_error"], near["max_abs_error"], broken["cosine"]) == (0.1, 0.5, None)
+    near, broken = deviations.deviation("a", [3, 4.5], [3, 4]), deviations.deviation("b", [np.nan], [1])
+    assert (near.relative_error, near.max_abs_error, broken.cosine) == (0.1, 0.5, None)
 
 
 def test_where_the_calibrator_crashes_pairs_take_its_place(run, machine, monkeypatch):

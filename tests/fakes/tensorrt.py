@@ -1,9 +1,16 @@
-"""An "engine" is the JSON of what the builder was told. A Q/DQ engine is quicker the more pairs it has.
+"""An "engine" is the JSON of the model and of what the builder was told. Like 8.5's, it has no INT64.
 
-TRT_FAKE_INT8 makes INT8 builds fail, crash or hang, from the build that TRT_FAKE_FROM counts. TRT_FAKE_CALIBRATOR
-crashes the calibrator.
+TRT_FAKE_INT8        "out of memory" or "crash" ends INT8 builds so; a path makes them hang, and gets their process ids
+TRT_FAKE_FROM        the first build that TRT_FAKE_INT8 touches, counted from 1
+TRT_FAKE_NODE        the name of a multiply that has no INT8 kernel
+TRT_FAKE_CALIBRATOR  crashes the calibrator
+TRT_FAKE_RUN         "out of memory" fails every allocation for an inference
+TRT_FAKE_TRACE       a path makes a trace hang, and gets the process ids of the worker and nsys
+TRT_FAKE_PAIRS_MS    is added to the time of every engine that has Q/DQ nodes
+TRT_FAKE_VERSION     is the version
 """
 
+import base64
 import json
 import os
 import signal
@@ -14,11 +21,16 @@ from enum import IntEnum
 from pathlib import Path
 from types import SimpleNamespace
 
+import engine_time
+import numpy as np
 from pycuda import driver
 
 __version__ = os.environ.get("TRT_FAKE_VERSION", "8.5.0")
 BuilderFlag = IntEnum("BuilderFlag", "FP16 INT8 TF32 PREFER_PRECISION_CONSTRAINTS GPU_FALLBACK")
-DataType = IntEnum("DataType", "FLOAT HALF INT8")
+DataType = IntEnum("DataType", "FLOAT HALF INT8 INT32 BOOL UINT8")
+_TYPES = {1: "FLOAT", 10: "HALF", 3: "INT8", 6: "INT32", 7: "INT32", 9: "BOOL", 2: "UINT8", 11: "FLOAT"}
+_STORAGE = {"FLOAT": "f4", "HALF": "f2", "INT8": "i1", "INT32": "i4", "BOOL": "?", "UINT8": "u1"}
+_SIZED_BY_DATA = ("NonZero", "NonMaxSuppression")
 NetworkDefinitionCreationFlag = IntEnum("NetworkDefinitionCreationFlag", "EXPLICIT_BATCH", start=0)
 ProfilingVerbosity = IntEnum("ProfilingVerbosity", "LAYER_NAMES_ONLY NONE DETAILED")
 TensorIOMode = IntEnum("TensorIOMode", "INPUT OUTPUT")
@@ -34,35 +46,89 @@ class IInt8EntropyCalibrator2:
     pass
 
 
+class IOutputAllocator:
+    pass
+
+
+def _tensors(values):
+    return {
+        value.name: SimpleNamespace(
+            name=value.name,
+            dtype=DataType[_TYPES[value.type.tensor_type.elem_type]],
+            onnx_type=value.type.tensor_type.elem_type,
+            shape=tuple(size.dim_value or -1 for size in value.type.tensor_type.shape.dim),
+            is_shape_tensor=False,
+        )
+        for value in values
+    }
+
+
+def _inputs(model):
+    stored = {tensor.name for tensor in model.graph.initializer}
+    return _tensors(value for value in model.graph.input if value.name not in stored)
+
+
 class IExecutionContext:
-    def __init__(self, plan):
-        self.plan = plan
+    def __init__(self, engine):
+        self.engine, self.addresses, self.allocators, self.computed_at = engine, {}, {}, None
+        self.shapes = {name: tensor.shape for name, tensor in engine.inputs.items()}
+        self.set_tensor_address, self.set_output_allocator = self.addresses.__setitem__, self.allocators.__setitem__
 
     def set_input_shape(self, name, shape):
-        return True
+        least, _, most = self.engine.plan["profile"][name]
+        self.shapes[name] = tuple(shape)
+        return all(low <= size <= high for low, size, high in zip(least, shape, most, strict=True))
+
+    def _outputs(self):
+        feeds = {}
+        for name, shape in self.shapes.items():
+            values = driver.memory[self.addresses[name]].view(_STORAGE[self.engine.inputs[name].dtype.name])
+            feeds[name] = values[: int(np.prod(shape))].reshape(shape)
+        return self.engine.compute(feeds)
 
     def get_tensor_shape(self, name):
-        return (4,)
-
-    def set_tensor_address(self, name, address):
-        pass
+        shape = self._outputs()[name].shape
+        return (-1,) * len(shape) if self.engine.is_sized_by_data else shape
 
     def execute_async_v3(self, stream):
         assert self.nvtx_verbosity != ProfilingVerbosity.DETAILED
-        int8_ms = (
-            float(os.environ.get("TRT_FAKE_PAIRS_MS", 0.5)) + 10 / self.plan["pairs"] if "pairs" in self.plan else 0.5
-        )
-        driver.now_ms += int8_ms if "INT8" in self.plan["flags"] else 1.0
+        driver.now_ms += self.engine.milliseconds
+        if self.computed_at != driver.uploads:  # a timing runs the same inputs thousands of times
+            self.computed_at = driver.uploads
+            for name, values in self._outputs().items():
+                if allocator := self.allocators.get(name):
+                    self.addresses[name] = allocator.reallocate_output(name, None, values.nbytes, 256)
+                    allocator.notify_shape(name, values.shape)
+                driver.memory[self.addresses[name]][: values.nbytes] = values.reshape(-1).view("u1")
         return True
 
 
 class OnnxParser:
     def __init__(self, network, logger):
-        self.network = network
+        self.network, self.errors = network, []
+        self.get_error = self.errors.__getitem__
+
+    @property
+    def num_errors(self):
+        return len(self.errors)
 
     def parse_from_file(self, path):
-        self.network.pairs = Path(path).read_bytes().count(b"DequantizeLinear")  # in types and names
-        return True
+        import onnx
+
+        network = self.network
+        model = network.model = onnx.load(path)
+        for index, node in enumerate(model.graph.node):
+            if not onnx.defs.has(node.op_type):
+                self.errors.append(SimpleNamespace(desc=lambda: "Plugin not found", node=lambda index=index: index))
+        inputs = list(_inputs(model).values())
+        kinds = {"Conv": "CONVOLUTION", "MatMul": "MATRIX_MULTIPLY", "Gemm": "MATRIX_MULTIPLY"}
+        layers = [
+            SimpleNamespace(name=node.name, type=SimpleNamespace(name=kinds.get(node.op_type, "")), precision=None)
+            for node in model.graph.node
+        ]
+        network.num_inputs, network.get_input = len(inputs), inputs.__getitem__
+        network.num_layers, network.get_layer = len(layers), layers.__getitem__
+        return not self.errors
 
 
 class _Config:
@@ -71,10 +137,12 @@ class _Config:
     def __init__(self):
         self.flags = set()
         self.set_flag, self.clear_flag = self.flags.add, self.flags.discard
-        self.add_optimization_profile = self.set_calibration_profile = lambda profile: None
+        self.add_optimization_profile = lambda profile: setattr(self, "profile", profile.shapes)
+        self.set_calibration_profile = lambda profile: None
         self.create_timing_cache = bytearray
 
     def set_timing_cache(self, timings, ignore_mismatch):
+        assert not timings.strip(b"+"), "a damaged timing cache reached TensorRT"
         timings += b"+"  # one for each build that the cache serves
         self.get_timing_cache = lambda: SimpleNamespace(serialize=lambda: bytes(timings))
         return True
@@ -85,19 +153,17 @@ IBuilderConfig = SimpleNamespace(**({} if __version__ == "8.5.0" else {"builder_
 
 class Builder:
     def __init__(self, logger):
-        self.logger, self.shape = logger, None
+        self.logger = logger
         logger.log(ILogger.Severity.INFO, "loading the builder")
-        self.layer = SimpleNamespace(name="/n0/Conv", type=SimpleNamespace(name="CONVOLUTION"), precision=None)
 
     def create_network(self, flags):
-        self.layer.precision = None
-        tensor = SimpleNamespace(name="x", dtype=DataType.FLOAT, shape=(-1, 32, 16, 16), is_shape_tensor=False)
-        return SimpleNamespace(num_inputs=1, get_input=lambda _: tensor, num_layers=1, get_layer=lambda _: self.layer)
+        return SimpleNamespace()
 
     create_builder_config = _Config
 
     def create_optimization_profile(self):
-        return SimpleNamespace(set_shape=lambda name, low, usual, high: setattr(self, "shape", usual))
+        shapes = {}
+        return SimpleNamespace(shapes=shapes, set_shape=lambda name, *ends: shapes.update({name: ends}))
 
     def build_serialized_network(self, network, config):
         self.logger.log(ILogger.Severity.INFO, f"building in {Path.home()}/work")
@@ -114,12 +180,83 @@ class Builder:
             detached = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"], start_new_session=True)
             Path(trouble).write_text(f"{os.getpid()} {detached.pid}")
             time.sleep(60)
+        costs = engine_time.Costs(network.model.graph)
+        for node in costs.nodes:
+            if node.name == os.environ.get("TRT_FAKE_NODE") and costs.is_int8(node):
+                layer = " + ".join(part.name for part in [node, *costs.fused_with(node)])
+                self.logger.log(
+                    ILogger.Severity.ERROR,
+                    "10: [optimizer.cpp::computeCosts::3869] Error Code 10: Internal Error "
+                    f"(Could not find any implementation for node {layer}.)",
+                )
+                return None
         batches = 0
-        while config.int8_calibrator and config.int8_calibrator.get_batch(["x"]):
+        while config.int8_calibrator and config.int8_calibrator.get_batch(list(_inputs(network.model))):
             batches += 1
-        plan = {"flags": sorted(flag.name for flag in config.flags), "shape": self.shape, "batches": batches}
-        plan |= {"pairs": network.pairs} if network.pairs else {}
-        return json.dumps({**plan, "first_layer": self.layer.precision and self.layer.precision.name}).encode()
+        precision = network.get_layer(0).precision
+        plan = {
+            "flags": sorted(flag.name for flag in config.flags),
+            "profile": config.profile,
+            "batches": batches,
+            "first_layer": precision and precision.name,
+            "model": base64.b64encode(network.model.SerializeToString()).decode(),
+        }
+        return json.dumps(plan).encode()
+
+
+class _Engine:
+    profiling_verbosity = ProfilingVerbosity.DETAILED
+
+    def __init__(self, plan):
+        import onnx
+        import onnxruntime
+
+        self.plan, stored = plan, base64.b64decode(plan["model"])
+        model = onnx.load_from_string(stored)
+        self.inputs, self.outputs = _inputs(model), _tensors(model.graph.output)
+        self._tensors = self.inputs | self.outputs
+        self.num_io_tensors, self.get_tensor_name = len(self._tensors), list(self._tensors).__getitem__
+        self._numpy_type = onnx.helper.tensor_dtype_to_np_dtype
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads, options.log_severity_level = 1, 3
+        self._session = onnxruntime.InferenceSession(stored, options, ["CPUExecutionProvider"])
+        kinds = {node.op_type for node in model.graph.node}
+        self.is_sized_by_data = not kinds.isdisjoint(_SIZED_BY_DATA)
+        self.milliseconds = engine_time.Costs(model.graph).milliseconds()
+        if "DequantizeLinear" in kinds:
+            self.milliseconds += float(os.environ.get("TRT_FAKE_PAIRS_MS", 0))
+        elif "INT8" in plan["flags"]:
+            self.milliseconds *= engine_time.INT8
+
+    def compute(self, feeds):
+        feeds = {name: values.astype(self._numpy_type(self.inputs[name].onnx_type)) for name, values in feeds.items()}
+        results = zip(self.outputs.values(), self._session.run(list(self.outputs), feeds), strict=True)
+        return {tensor.name: np.array(values, _STORAGE[tensor.dtype.name]) for tensor, values in results}
+
+    def get_tensor_mode(self, name):
+        return TensorIOMode.INPUT if name in self.inputs else TensorIOMode.OUTPUT
+
+    def get_tensor_dtype(self, name):
+        return self._tensors[name].dtype
+
+    def get_tensor_shape(self, name):
+        return self._tensors[name].shape
+
+    def get_tensor_profile_shape(self, name, index):
+        return self.plan["profile"][name]
+
+    def get_tensor_vectorized_dim(self, name):
+        return -1
+
+    def get_tensor_location(self, name):
+        return TensorLocation.DEVICE
+
+    def create_execution_context(self):
+        return IExecutionContext(self)
+
+    def create_engine_inspector(self):
+        return SimpleNamespace(get_engine_information=lambda kind: '{"Layers": []}')
 
 
 class Runtime:
@@ -127,17 +264,4 @@ class Runtime:
         pass
 
     def deserialize_cuda_engine(self, stored):
-        plan = json.loads(stored)
-        return SimpleNamespace(
-            profiling_verbosity=ProfilingVerbosity.DETAILED,
-            num_io_tensors=2,
-            get_tensor_name=["x", "y"].__getitem__,
-            get_tensor_mode={"x": TensorIOMode.INPUT, "y": TensorIOMode.OUTPUT}.get,
-            get_tensor_dtype=lambda name: DataType.FLOAT,
-            get_tensor_shape=lambda name: (-1, 32, 16, 16),
-            get_tensor_profile_shape=lambda name, index: [plan["shape"]] * 3,
-            get_tensor_vectorized_dim=lambda name: -1,
-            get_tensor_location=lambda name: TensorLocation.DEVICE,
-            create_execution_context=lambda: IExecutionContext(plan),
-            create_engine_inspector=lambda: SimpleNamespace(get_engine_information=lambda kind: '{"Layers": []}'),
-        )
+        return _Engine(json.loads(stored))

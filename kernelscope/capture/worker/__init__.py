@@ -4,10 +4,14 @@
 3.8's syntax, and imports nothing from the rest of kernelscope.
 """
 
+from __future__ import annotations
+
+from .jobs import KnownKind
+
 
 class WorkerError(Exception):
     """A failure with a message for the user."""
 
-    def __init__(self, message: str, *, missing: bool = False, node: int = -1) -> None:
+    def __init__(self, message: str, *, missing: bool = False, node: int = -1, kind: KnownKind | None = None) -> None:
         super().__init__(message)
-        self.missing, self.node = missing, node
+        self.missing, self.node, self.kind = missing, node, kind

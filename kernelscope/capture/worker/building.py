@@ -20,12 +20,15 @@ def _parse(builder: Any, job: BuildJob) -> tuple[Any, Any]:
     parser = trt.OnnxParser(network, library.logger())
     if not parser.parse_from_file(job["onnx"]):
         if not parser.num_errors:
-            raise library.failure("TensorRT could not parse the model", "Export it again, with a lower opset.")
+            raise library.failure(
+                "TensorRT could not parse the model", "Export it again, with a lower opset.", "refused-by-parser"
+            )
         error = parser.get_error(0)
         raise WorkerError(
             f"TensorRT could not parse it: {error.desc().strip()}\n"
             "Replace that operation, export with another opset, or load its plugin with --plugin.",
             node=error.node(),
+            kind="refused-by-parser",
         )
     return network, parser  # the parser owns the weights
 
@@ -157,7 +160,7 @@ def build(job: BuildJob) -> dict[str, Any]:
         _timing_cache(config, Path(job["timing_cache"]), job["trust_timing_cache"]) if job["timing_cache"] else None
     )
     rejected = f"TensorRT rejected the timing cache {Path(job['timing_cache'] or '').name}, and built without it."
-    library.logger().errors.clear()  # 8.6 logs errors for the part of a stored cache that it cannot use
+    library.errors.clear()  # 8.6 logs errors for the part of a stored cache that it cannot use
     plan = builder.build_serialized_network(network, config)
     if plan is None:
         raise library.failure("The build failed", "The build log has all that TensorRT said.")

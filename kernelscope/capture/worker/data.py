@@ -1,14 +1,14 @@
-"""Input data: the user's arrays fitted to a model's inputs, or made up. Also how far two outputs are apart."""
+"""Input data: the user's arrays fitted to a model's inputs, or made up."""
 
 from __future__ import annotations
 
 import zipfile
+from pathlib import Path
 from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
 from . import WorkerError
-from .jobs import Deviation
 
 # NumPy has no BF16 or FP8, so those travel as raw bits.
 STORAGE = {
@@ -23,6 +23,13 @@ class Spec(NamedTuple):
     name: str
     type: str
     shape: tuple[int, ...]
+
+
+class Limits(NamedTuple):
+    """The shapes that an engine takes for one input."""
+
+    least: tuple[int, ...]
+    most: tuple[int, ...]
 
 
 def is_array_file(path: str) -> bool:
@@ -102,15 +109,35 @@ def batches(path: str | None, specs: Sequence[Spec]) -> Iterator[dict[str, Any]]
         yield {spec.name: stored(rows[spec.name][chosen[spec.name]].reshape(spec.shape), spec.type) for spec in specs}
 
 
-def deviations(outputs: Mapping[str, Any], baseline: Mapping[str, Any]) -> list[Deviation]:
-    found = []
-    for name in (name for name in outputs if name in baseline):
-        mine, theirs = (np.asarray(values[name], "f8").ravel() for values in (outputs, baseline))
-        row: Deviation = {"output": name, "cosine": None, "relative_error": None, "max_abs_error": None}
-        if mine.shape == theirs.shape and np.isfinite(mine).all() and np.isfinite(theirs).all():
-            size, their_size, gap = (float(np.linalg.norm(values)) for values in (mine, theirs, mine - theirs))
-            row["cosine"] = float(mine @ theirs) / (size * their_size) if size * their_size else float(not gap)
-            row["relative_error"] = gap / their_size if their_size else float(bool(gap))
-            row["max_abs_error"] = float(np.abs(mine - theirs).max(initial=0))
-        found.append(row)
-    return found
+def _text(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape)) or "a scalar"
+
+
+def fitted(batch: Mapping[str, Any], limits: Mapping[str, Limits], path: str) -> tuple[dict[str, Any], int, int]:
+    """The batch, with its rows repeated if it has too few. Also how many it had and has, or -1 if it had enough."""
+    arrays, rows, padded = dict(batch), -1, -1
+    for name, (least, most) in limits.items():
+        shape = given = batch[name].shape
+        if shape and least and shape[0] < least[0] and (rows, padded) in ((-1, -1), (shape[0], least[0])):
+            rows, padded = shape[0], least[0]
+            arrays[name] = batch[name][np.arange(padded) % rows]
+            shape = arrays[name].shape
+        if len(shape) != len(least) or not all(low <= size <= high for low, size, high in zip(least, shape, most)):
+            takes = _text(least) if least == most else f"{_text(least)} to {_text(most)}"
+            raise WorkerError(
+                f"Batch {Path(path).stem} has the shape {_text(given)} for input {name}, but the engine takes "
+                f"{takes}.\nGive the range of the data's shapes with --min-shapes and --max-shapes.",
+                kind="shape-outside-profile",
+            )
+    return arrays, rows, padded
+
+
+def save(path: Path, arrays: Mapping[str, Any]) -> None:
+    """As numpy.savez, which would take an array called "file" for its own argument."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(".partial")
+    with zipfile.ZipFile(partial, "w") as archive:
+        for name, values in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, values, allow_pickle=False)
+    partial.replace(path)

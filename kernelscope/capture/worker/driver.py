@@ -15,6 +15,8 @@ from .jobs import Gpu
 _SMS, _CLOCK_KHZ, _MEMORY_KHZ, _BUS_BITS, _MAJOR, _MINOR = 16, 13, 36, 37, 75, 76
 _INTEGRATED, _EXCLUSIVE = 18, 20
 _CAPTURE_THREAD_LOCAL = 1
+_graphs: list[tuple[ctypes.c_void_p, ctypes.c_void_p]] = []
+"""Those of the present job, each with its executable form."""
 
 
 def _library() -> ctypes.CDLL:
@@ -81,6 +83,10 @@ def context(index: int) -> Iterator[None]:
     try:
         yield
     finally:
+        while _graphs:
+            graph, executable = _graphs.pop()
+            _library().cuGraphExecDestroy(executable)
+            _library().cuGraphDestroy(graph)
         gc.collect()  # engines must go before their context does
         primary.pop()
 
@@ -95,6 +101,7 @@ def as_graph(stream: Any, enqueue: Callable[[], None]) -> Callable[[], None]:
         finally:
             _call("cuStreamEndCapture", handle, ctypes.byref(graph))
         _call("cuGraphInstantiateWithFlags", ctypes.byref(executable), graph, ctypes.c_ulonglong(0))
+        _graphs.append((graph, executable))
     except WorkerError as error:
         raise WorkerError(
             f"The engine cannot be captured in a CUDA graph ({error}), as when an output's size depends on the data.\n"

@@ -70,18 +70,17 @@ class BuildJob(BuildSettings):
 
 
 class Entry(TypedDict):
-    """One engine to run. Its outputs are compared with those of its `baseline`."""
+    """One engine to run."""
 
     name: str
     engine: str
     shapes: Shapes
     batch: int | None
     cuda_graph: bool
-    baseline: str | None
 
 
 class RunJob(TypedDict):
-    task: Literal["measure", "trace", "count"]
+    task: Literal["measure", "infer", "trace", "count"]
     device: int | None
     engines: list[Entry]
     dla_core: int | None
@@ -90,13 +89,24 @@ class RunJob(TypedDict):
     duration_s: float
     inferences: int
     compared_batches: int
+    """How many batches of `data` "measure" gives the outputs of."""
+    feeds: list[str]
+    """The batches that "infer" runs, one .npz file each."""
+    outputs: str
+    """The folder for outputs, in which each engine has a subfolder."""
 
 
-class Deviation(TypedDict):
-    output: str
-    cosine: float | None
-    relative_error: float | None
-    max_abs_error: float | None
+KnownKind = Literal["refused-by-parser", "shape-outside-profile"]
+
+
+class Complaint(TypedDict):
+    """The answer to a job that failed."""
+
+    error: str
+    said: str
+    missing: bool
+    node: int
+    kind: KnownKind | None
 
 
 class Surroundings(TypedDict):
@@ -110,7 +120,6 @@ class Measurement(Surroundings):
     steady: bool
     layers: str
     shapes: Shapes
-    deviations: list[Deviation]
 
 
 class Measurements(TypedDict):

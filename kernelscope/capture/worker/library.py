@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any, Sequence
 
 from . import WorkerError
-from .jobs import Library
+from .jobs import KnownKind, Library
 
 _MODULES = ("tensorrt", "tensorrt_rtx", "tensorrt_rtx_bindings")
 
@@ -37,6 +37,10 @@ def describe() -> Library:
     }
 
 
+errors: list[str] = []
+"""What TensorRT has logged as errors during this job."""
+
+
 @lru_cache(maxsize=None)
 def logger() -> Any:
     trt = tensorrt()
@@ -44,20 +48,19 @@ def logger() -> Any:
     class Logger(trt.ILogger):  # type: ignore[misc, name-defined]
         def __init__(self) -> None:
             trt.ILogger.__init__(self)
-            self.errors: list[str] = []
 
         def log(self, severity: Any, message: str) -> None:
             if severity != trt.ILogger.Severity.VERBOSE:
                 print(f"[{severity.name[0]}] [TRT] {message}", flush=True)
             if "ERROR" in severity.name:
-                self.errors.append(message.strip())
+                errors.append(message.strip())
 
     return Logger()
 
 
-def failure(what: str, next_step: str) -> WorkerError:
-    said = " ".join(logger().errors[-3:])[:800] or "TensorRT gave no reason."
-    return WorkerError(f"{what}: {said}\n{next_step}")
+def failure(what: str, next_step: str, kind: KnownKind | None = None) -> WorkerError:
+    said = " ".join(errors[-3:])[:800] or "TensorRT gave no reason."
+    return WorkerError(f"{what}: {said}\n{next_step}", kind=kind)
 
 
 @lru_cache(maxsize=None)

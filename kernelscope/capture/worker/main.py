@@ -12,13 +12,13 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Callable
 
-from . import WorkerError
-from .jobs import JOB_FILE, POLL_S, RESULT_FILE, Job, ProbeJob
+from . import WorkerError, library
+from .jobs import JOB_FILE, POLL_S, RESULT_FILE, Complaint, Job, ProbeJob, RunJob
 
 
 def probe(job: ProbeJob) -> dict[str, Any]:
     """Each part on its own, so that one that is missing does not hide the state of the rest."""
-    from . import driver, library
+    from . import driver
 
     def package(name: str) -> Callable[[], dict[str, Any]]:
         return lambda: {"version": str(getattr(importlib.import_module(name), "__version__", ""))}
@@ -53,18 +53,27 @@ def _run(job: Job) -> Any:
     with nullcontext() if job["device"] is None else driver.context(job["device"]):
         if job["task"] == "build":
             return building.build(job)
-        from . import measuring
+        from . import inferring, measuring
 
-        return {"measure": measuring.measure, "trace": measuring.trace, "count": measuring.count}[job["task"]](job)
+        tasks: dict[str, Callable[[RunJob], Any]] = {
+            "measure": measuring.measure,
+            "infer": inferring.infer,
+            "trace": measuring.trace,
+            "count": measuring.count,
+        }
+        return tasks[job["task"]](job)
 
 
-def _answer(job: Job) -> dict[str, Any]:
+def _answer(job: Job) -> dict[str, Any] | Complaint:
+    library.errors.clear()
     try:
         return {"result": _run(job)}
     except WorkerError as error:
-        return {"error": str(error), "missing": error.missing, "node": error.node}
+        failure = error
     except Exception as error:
-        return {"error": f"{type(error).__name__}: {error}", "missing": isinstance(error, ImportError), "node": -1}
+        failure = WorkerError(f"{type(error).__name__}: {error}", missing=isinstance(error, ImportError))
+    said = "\n".join(library.errors)
+    return Complaint(error=str(failure), said=said, missing=failure.missing, node=failure.node, kind=failure.kind)
 
 
 def main(folder: str, stay: str = "") -> None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import time
+from itertools import islice
+from pathlib import Path
 from statistics import median
 from typing import Callable
 
@@ -77,7 +79,9 @@ def measure(job: RunJob) -> Measurements:
     """The engines take turns, so that a drifting clock touches them all alike."""
     library.load_plugins(job["plugins"])
     sessions = {entry["name"]: Session(entry, job, "NONE") for entry in job["engines"]}
-    outputs = {name: session.outputs(job["data"], job["compared_batches"]) for name, session in sessions.items()}
+    for name, session in sessions.items():
+        for number, batch in enumerate(islice(session.batches(job["data"]), job["compared_batches"])):
+            data.save(Path(job["outputs"], name, f"{number:06}.npz"), session.infer(batch))
     warmed = {name: _warm_up(session) for name, session in sessions.items()}
     compute_ms: dict[str, list[float]] = {name: [] for name in sessions}
     round_ms = 1000 * job["duration_s"] / ROUNDS
@@ -89,15 +93,13 @@ def measure(job: RunJob) -> Measurements:
             compute_ms[name] += _samples(sessions[name], math.ceil(round_ms / (each_ms * repeats)), repeats)
     window = [began, time.time()]
     results: dict[str, Measurement] = {}
-    for entry in job["engines"]:
-        name, session, baseline = entry["name"], sessions[entry["name"]], entry["baseline"]
+    for name, session in sessions.items():
         results[name] = {
             **_around_the_compute(session, COPY_SAMPLES if warmed[name][0] < SLOW_ENGINE_MS else FEW_COPY_SAMPLES),
             "compute_ms": compute_ms[name],
             "steady": warmed[name][1],
             "layers": session.layer_json(),
             "shapes": session.shapes,
-            "deviations": data.deviations(outputs[name], outputs[baseline]) if baseline else [],
         }
     return {"engines": results, "window": window}
 

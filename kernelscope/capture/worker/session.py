@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from itertools import islice
 from pathlib import Path
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, Mapping
 
 import numpy as np
 import pycuda.driver as cuda
@@ -64,9 +63,10 @@ class Session:
         self._outputs = [name for name in names if name not in self._inputs]
         self._host: dict[str, Any] = {}
         self._device: dict[str, Any] = {}
+        self._allocated: dict[str, tuple[int, ...]] = {}
         self._allocators: dict[str, Any] = {}
         self.shapes = {name: self._input_shape(name, entry) for name in self._inputs}
-        self._bind(job["data"])
+        self._bind(next(self.batches(job["data"])))
         self.run: Callable[[], None] = self._enqueue
         self.upload()
         self.run()  # the first run loads kernels, which a graph cannot capture
@@ -101,19 +101,35 @@ class Session:
         fits = self._context.set_input_shape(name, shape) if -1 in built else shape == built
         if not fits or (entry["batch"] and name == self._inputs[0] and shape[:1] != [entry["batch"]]):
             raise WorkerError(
-                f"The engine was not built for that shape of {name}.\nIt was tuned for {'x'.join(map(str, usual))}."
+                f"The engine was not built for that shape of {name}.\nIt was tuned for {'x'.join(map(str, usual))}.",
+                kind="shape-outside-profile",
             )
         return shape
 
-    def _batches(self, data_file: str | None) -> Iterator[dict[str, Any]]:
+    def limits(self) -> dict[str, data.Limits]:
+        found = {}
+        for name in self._inputs:
+            built = tuple(self._engine.get_tensor_shape(name))
+            least, _, most = self._engine.get_tensor_profile_shape(name, 0) if -1 in built else [built] * 3
+            found[name] = data.Limits(tuple(least), tuple(most))
+        return found
+
+    def batches(self, data_file: str | None) -> Iterator[dict[str, Any]]:
         return data.batches(
             data_file, [data.Spec(name, self._type(name), tuple(shape)) for name, shape in self.shapes.items()]
         )
 
-    def _bind(self, data_file: str | None) -> None:
-        for name, values in next(self._batches(data_file)).items():
-            self._allocate(name, values.shape)[: values.size] = values.ravel()
-        for name in self._outputs:
+    def _bind(self, batch: Mapping[str, Any]) -> None:
+        """Buffers are kept while their shapes last, for a CUDA graph holds their addresses."""
+        for name, values in batch.items():
+            if list(values.shape) != self.shapes[name] and not self._context.set_input_shape(name, list(values.shape)):
+                raise library.failure(
+                    f"The engine refused the shape of {name}", "Check the data's shapes.", "shape-outside-profile"
+                )
+            self.shapes[name] = list(values.shape)
+            self._allocate(name, values.shape)
+            self._host[name][: values.size] = values.ravel()
+        for name in (name for name in self._outputs if name not in self._allocators):
             shape = tuple(self._context.get_tensor_shape(name))
             if min(shape, default=0) < 0:
                 self._allocators[name] = _allocator()
@@ -121,7 +137,10 @@ class Session:
             else:
                 self._allocate(name, shape)
 
-    def _allocate(self, name: str, shape: tuple[int, ...]) -> Any:
+    def _allocate(self, name: str, shape: tuple[int, ...]) -> None:
+        if self._allocated.get(name) == shape:
+            return
+        self._allocated[name] = shape
         padded, vectorized = list(shape), self._engine.get_tensor_vectorized_dim(name)
         if vectorized >= 0:
             width = self._engine.get_tensor_components_per_element(name)
@@ -133,7 +152,6 @@ class Session:
             self._device[name] = cuda.mem_alloc(host.nbytes)
             address = int(self._device[name])
         self._context.set_tensor_address(name, address)
-        return host
 
     def _enqueue(self) -> None:
         if not self._context.execute_async_v3(self.stream.handle):
@@ -149,26 +167,24 @@ class Session:
             if name in self._device:
                 cuda.memcpy_dtoh_async(self._host[name], self._device[name], self.stream)
 
-    def outputs(self, data_file: str | None, batches: int) -> dict[str, Any]:
-        """Each output over the first few batches, as one row of numbers."""
-        results = []
-        for batch in islice(self._batches(data_file), batches):
-            for name, values in batch.items():
-                self._host[name][: values.size] = values.ravel()
-            self.upload()
-            self.run()
-            results.append(self._read_outputs())
-        return {name: np.concatenate([result[name].ravel() for result in results]) for name in results[0]}
-
-    def _read_outputs(self) -> dict[str, Any]:
+    def infer(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        self._bind({name: data.stored(batch[name], self._type(name)) for name in self._inputs})
+        self.upload()
+        self.run()
         self.download()
         self.stream.synchronize()
-        found = {name: self._host[name].copy() for name in self._outputs if name in self._host}
-        for name, allocator in self._allocators.items():
-            found[name] = data.stored(np.zeros(allocator.shape), self._type(name))
-            if found[name].size:
-                cuda.memcpy_dtoh(found[name], allocator.memory)
-        return {name: data.as_numbers(values, self._type(name)) for name, values in found.items()}
+        return {name: data.as_numbers(self._output(name), self._type(name)) for name in self._outputs}
+
+    def _output(self, name: str) -> Any:
+        if name in self._allocators:
+            values = data.stored(np.zeros(self._allocators[name].shape), self._type(name))
+            if values.size:
+                cuda.memcpy_dtoh(values, self._allocators[name].memory)
+            return values
+        if self._engine.get_tensor_vectorized_dim(name) >= 0:  # only in a ready-built engine: it stays as it lies
+            return self._host[name].copy()
+        shape = self._allocated[name]
+        return self._host[name][: int(np.prod(shape))].reshape(shape).copy()
 
     def layer_json(self) -> str:
         inspector = self._engine.create_engine_inspector()

@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 
 from kernelscope.capture import model as models
+from kernelscope.capture.deviations import deviation
 from kernelscope.capture.worker import data
 from kernelscope.graph.ir import runtime
 from kernelscope.graph.ir.document import Array, Document
@@ -28,9 +29,9 @@ def _error(outputs: Sequence[dict[str, Array]], reference: Sequence[dict[str, Ar
             np.concatenate([np.ravel(run[name]).astype("f8") for run in runs]) for runs in (outputs, reference)
         )
         if mine.shape == theirs.shape and (finite := np.isfinite(theirs)).any():
-            (row,) = data.deviations({name: mine[finite]}, {name: theirs[finite]})
+            row = deviation(name, mine[finite], theirs[finite])
             is_float = np.asarray(reference[0][name]).dtype.kind == "f"
-            errors[is_float].append(float("inf") if row["relative_error"] is None else row["relative_error"])
+            errors[is_float].append(float("inf") if row.relative_error is None else row.relative_error)
     return max(errors[True] or errors[False], default=None)
 
 

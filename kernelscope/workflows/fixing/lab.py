@@ -8,10 +8,10 @@ from pathlib import Path
 from kernelscope.analysis import statistics
 from kernelscope.capture import engines, plan, runs
 from kernelscope.capture import model as models
-from kernelscope.capture.bench import Bench
 from kernelscope.capture.engines import Built
 from kernelscope.capture.machine import Machine
 from kernelscope.capture.plan import Planned
+from kernelscope.capture.runner import EngineRunner
 from kernelscope.graph.ir import files
 from kernelscope.graph.ir.runtime import CannotRun
 from kernelscope.graph.placement import suitability
@@ -60,7 +60,7 @@ class GpuLab:
             timing_cache=job.request.timing_cache or engines.shared_timing_cache(machine),
             compared_batches=compared_batches(job.model, job.shapes),
         )
-        self.bench = Bench(
+        self.runner = EngineRunner(
             replace(self.request, duration_s=min(TRIAL_DURATION_S, self.request.duration_s)),
             machine,
             run.folder / TRIALS_FOLDER,
@@ -89,7 +89,7 @@ class GpuLab:
         request = self.request if thoroughly else replace(self.request, optimization_level=TRIAL_LEVEL)
         try:
             built = engines.obtain(
-                request, model, recipe, job.shapes, machine, name, self.bench.folder / name / runfolder.BUILD_LOG
+                request, model, recipe, job.shapes, machine, name, self.runner.folder / name / runfolder.BUILD_LOG
             )
         except MissingRequirement:
             raise
@@ -102,21 +102,21 @@ class GpuLab:
 
     def race(self, names: Sequence[str]) -> dict[str, Timed]:
         chosen = [self.engines[name] for name in names]
-        records = self.bench.measure(
+        records = self.runner.measure(
             [engine.planned for engine in chosen], {e.planned.name: e.built for e in chosen}, logged=False
         )
         for engine, record in zip(chosen, records, strict=True):
             engine.record = record
-            runs.write_record(self.bench.folder, record)
+            runs.write_record(self.runner.folder, record)
         return {record.name: timed(record) for record in records}
 
     def spent(self, name: str) -> list[Spent]:
         engine = self.engines[name]
         if engine.spent is None:
             engine.planned = replace(
-                engine.planned, warnings=tuple(self.bench.trace(engine.planned, engine.built, logged=False))
+                engine.planned, warnings=tuple(self.runner.trace(engine.planned, engine.built, logged=False))
             )
-            analysis = analyzing.analyze([self.bench.folder / name], analyzing.Options())
+            analysis = analyzing.analyze([self.runner.folder / name], analyzing.Options())
             engine.spent = moves.spent_in(analysis, engine.origins, {op.name for op in self.net.ops})
         return engine.spent
 

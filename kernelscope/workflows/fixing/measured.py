@@ -9,8 +9,8 @@ from pathlib import Path
 from kernelscope.capture import machine as machines
 from kernelscope.capture import model as models
 from kernelscope.capture import plan, processes, runs
-from kernelscope.capture.bench import Bench
 from kernelscope.capture.machine import Machine
+from kernelscope.capture.runner import EngineRunner
 from kernelscope.graph.passes import floats
 from kernelscope.model.fix import Fix
 from kernelscope.support.errors import KernelscopeError
@@ -55,11 +55,11 @@ def _last_race(lab: GpuLab, found: Search, machine: Machine, run: runs.Run) -> d
     for name, trial in sources.items():
         lab.spent(trial)
         engine = lab.engines[trial]
-        shutil.copytree(lab.bench.folder / trial, run.folder / name)
+        shutil.copytree(lab.runner.folder / trial, run.folder / name)
         against = (FP16, ORIGINAL) if name == FIXED and ORIGINAL in sources else engine.planned.baselines
         planned.append(replace(engine.planned, name=name, baselines=against))
         built[name] = engine.built
-    records = Bench(lab.request, machine, run.folder).measure(planned, built)
+    records = EngineRunner(lab.request, machine, run.folder).measure(planned, built)
     for record in records:
         run.add(record)
     return {record.name: timed(record) for record in records}
@@ -142,7 +142,7 @@ def fix(asked: FixRequest) -> tuple[Fix, Job]:
     bound = None if result.timing_only and asked.max_error is None else asked.bound
     with (
         processes.interruptible(),
-        machine.builder,
+        machine.worker,
         runs.new_run(job.request.output, job.model.path.name, job.model.sha256) as run,
         tempfile.TemporaryDirectory(prefix="kernelscope-") as scratch,
     ):

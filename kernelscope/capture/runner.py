@@ -1,4 +1,4 @@
-"""Running built engines: timed against each other, traced, or under the hardware's counters."""
+"""Running built engines: timed against each other, on data, traced, or under the hardware's counters."""
 
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from kernelscope.capture import clocks, plan, tracing, workers
+from kernelscope.capture import clocks, deviations, plan, tracing, workers
 from kernelscope.capture.engines import Built
+from kernelscope.capture.failures import RunError, WorkerFailure
 from kernelscope.capture.machine import Machine
 from kernelscope.capture.plan import Planned
 from kernelscope.capture.request import Request
@@ -28,7 +29,7 @@ WRONG_BELOW_COSINE = 0.99
 
 
 @dataclass
-class Bench:
+class EngineRunner:
     """Each engine's files go into the subfolder of `folder` that has its name."""
 
     request: Request
@@ -37,10 +38,13 @@ class Bench:
 
     def _call(
         self,
-        task: Literal["measure", "trace", "count"],
+        task: Literal["measure", "infer", "trace", "count"],
         engines: Sequence[Planned],
         built: Mapping[str, Built],
         under: Sequence[str] = (),
+        *,
+        feeds: Sequence[Path] = (),
+        outputs: Path | None = None,
     ) -> Any:
         request = self.request
         entries: list[Entry] = [
@@ -50,7 +54,6 @@ class Bench:
                 "shapes": engine.shapes,
                 "batch": engine.variant.batch if engine.recipe is None else None,
                 "cuda_graph": engine.variant.cuda_graph,
-                "baseline": next(iter(engine.baselines), None),
             }
             for engine in engines
         ]
@@ -63,27 +66,50 @@ class Bench:
             "data": next(iter(request.data_files), None),
             "duration_s": request.duration_s,
             "inferences": request.inferences,
-            "compared_batches": request.compared_batches,
+            "compared_batches": request.compared_batches if any(engine.baselines for engine in engines) else 0,
+            "feeds": [str(file.absolute()) for file in feeds],
+            "outputs": str(outputs.absolute()) if outputs else "",
         }
         try:
-            return workers.Worker(self.machine.python, under).call(job)
-        except workers.NodeError as error:
-            raise KernelscopeError(f"{request.model}: {error}") from None
+            return (workers.Worker(self.machine.python, under) if under else self.machine.worker).call(job)
+        except WorkerFailure as error:
+            raise RunError(f"{request.model}: {error}", error.kind) from None
+
+    def infer(self, engines: Sequence[Planned], built: Mapping[str, Built], feeds: Path, into: Path) -> None:
+        """Runs each .npz file of `feeds` as one batch, and writes its outputs to into/ENGINE under the same name.
+
+        A batch with too few rows is padded. An output is cut back if its first axis has the padded length, and is
+        otherwise left whole.
+        """
+        for stale in [file for engine in engines for file in (into / engine.name).glob("*.npz")]:
+            stale.unlink()
+        self._call("infer", engines, built, feeds=sorted(feeds.glob("*.npz")), outputs=into)
 
     def measure(
         self, engines: Sequence[Planned], built: Mapping[str, Built], *, logged: bool = True
     ) -> list[EngineRecord]:
         title = f"Timing {', '.join(engine.name for engine in engines)}"
-        with progress.showing(title, logged=logged), clocks.sampling(self.machine.gpu["bus"]) as samples:
-            measured: Measurements = self._call("measure", engines, built)
+        with tempfile.TemporaryDirectory(prefix="kernelscope-") as scratch:
+            with progress.showing(title, logged=logged), clocks.sampling(self.machine.gpu["bus"]) as samples:
+                measured: Measurements = self._call("measure", engines, built, outputs=Path(scratch))
+            apart = {
+                engine.name: deviations.between(Path(scratch, engine.name), Path(scratch, engine.baselines[0]))
+                for engine in engines
+                if engine.baselines
+            }
         speeds = clocks.between(samples, *measured["window"])
         for name, result in measured["engines"].items():
             write_atomically(self.folder / name / runfolder.LAYERS, result["layers"])
         return [
-            self._record(engine, built[engine.name], measured["engines"][engine.name], speeds) for engine in engines
+            self._record(
+                engine, built[engine.name], measured["engines"][engine.name], speeds, apart.get(engine.name, [])
+            )
+            for engine in engines
         ]
 
-    def _record(self, engine: Planned, built: Built, result: Measurement, speeds: Clocks | None) -> EngineRecord:
+    def _record(
+        self, engine: Planned, built: Built, result: Measurement, speeds: Clocks | None, apart: list[Deviation]
+    ) -> EngineRecord:
         request, machine, recipe = self.request, self.machine, engine.recipe
         setup = Setup(
             device=msgspec.convert(machine.gpu, Device),
@@ -101,7 +127,6 @@ class Bench:
             setup.precisions = list(dict.fromkeys(["fp32", recipe.floats, recipe.precision]))
             setup.explicit_quantization = recipe.quantization in ("qdq", "own")
             setup.timing_only, setup.pinned_layers = plan.timing_only(request, recipe), list(recipe.pins) or None
-        deviations = msgspec.convert(result["deviations"], list[Deviation])
         warnings = [*engine.warnings, *built.warnings]
         if not result["steady"]:
             warnings.append("The time did not settle during warm-up. Is something else using the GPU or the CPU?")
@@ -110,7 +135,7 @@ class Bench:
                 f"The GPU was throttled while timing ({', '.join(speeds.throttle_reasons)}), to {speeds.min_mhz} MHz "
                 "at worst."
             )
-        far = [row.output for row in deviations if (row.cosine or 0) < WRONG_BELOW_COSINE]
+        far = [row.output for row in apart if (row.cosine or 0) < WRONG_BELOW_COSINE]
         if far and not setup.timing_only:
             warnings.append(
                 f"Output {far[0]} is far from {engine.baselines[0]}'s. Check this engine's accuracy before you use it."
@@ -126,7 +151,7 @@ class Bench:
             variant=msgspec.structs.replace(engine.variant, edits=engine.variant.edits or built.edits),
             setup=setup,
             build_s=built.build_s,
-            deviations=deviations,
+            deviations=apart,
             warnings=warnings,
             clocks=speeds,
             compute_ms=compute,

@@ -1,0 +1,38 @@
+"""How far an engine's outputs are from its baseline's."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernelscope.model.results import Deviation
+
+
+def deviation(output: str, values: Any, baseline: Any) -> Deviation:
+    mine, theirs = (np.asarray(each, "f8").ravel() for each in (values, baseline))
+    if mine.shape != theirs.shape or not (np.isfinite(mine).all() and np.isfinite(theirs).all()):
+        return Deviation(output=output, cosine=None, relative_error=None, max_abs_error=None)
+    size, their_size, gap = (float(np.linalg.norm(each)) for each in (mine, theirs, mine - theirs))
+    return Deviation(
+        output=output,
+        cosine=float(mine @ theirs) / (size * their_size) if size * their_size else float(not gap),
+        relative_error=gap / their_size if their_size else float(bool(gap)),
+        max_abs_error=float(np.abs(mine - theirs).max(initial=0)),
+    )
+
+
+def _joined(folder: Path) -> Mapping[str, Any]:
+    """Each output over all the batches, as one row of numbers."""
+    parts: dict[str, list[Any]] = {}
+    for file in sorted(folder.glob("*.npz")):
+        with np.load(file) as batch:
+            for name, values in batch.items():
+                parts.setdefault(name, []).append(values.ravel())
+    return {name: np.concatenate(values) for name, values in parts.items()}
+
+
+def between(outputs: Path, baseline: Path) -> list[Deviation]:
+    """Both are folders that the worker filled."""
+    mine, theirs = _joined(outputs), _joined(baseline)
+    return [deviation(name, values, theirs[name]) for name, values in mine.items() if name in theirs]
