@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-from functools import reduce
 from pathlib import Path
 
 import pytest
@@ -13,7 +12,7 @@ import pytest
 from tests.conftest import DATA, SAMPLES, analyze, finding
 from tests.synthetic import write
 
-PASTED, STRESS = DATA / "faults/pasted", DATA / "faults/stress"
+PASTED, STRESS, REPORTS = (DATA / "faults" / name for name in ("pasted", "stress", "reports"))
 FP16, INT8 = SAMPLES / "slow-pair/fp16", SAMPLES / "slow-pair/int8"
 
 
@@ -21,10 +20,34 @@ FP16, INT8 = SAMPLES / "slow-pair/fp16", SAMPLES / "slow-pair/int8"
 def test_output_as_people_post_it(run, case):
     result = run(case["args"][0], *(PASTED / name for name in case["args"][1:]), "--format", "json").json
     for path, value in case["expect"].items():
-        got = reduce(lambda part, key: part[int(key) if key.isdigit() else key], path.split("."), result)
+        got = picked(result, *path.split("."))
         assert got == (pytest.approx(value) if isinstance(value, float) else value), path
     ids = [found["id"] for found in result["findings"]]
     assert case["finding"] in (None, *ids) and case["no_finding"] not in ids
+
+
+def picked(value, key="", *rest):
+    if key == "*":
+        return [picked(item, *rest) for item in value]
+    return picked(value[int(key) if key.isdigit() else key], *rest) if key else value
+
+
+@pytest.mark.parametrize("case", json.loads((REPORTS / "cases.json").read_text()), ids=lambda case: case["name"])
+def test_the_gate_and_excerpts(run, monkeypatch, case):
+    """Of the answers that a case accepts, kernelscope gives the first."""
+    monkeypatch.chdir(REPORTS)
+    ran, right = run(*case["args"]), case["right"][0]
+    said = " ".join((ran.out + ran.err).lower().split())
+    assert ran.status in right["exit"]
+    for path, wanted in right.get("json", {}).items():
+        got = picked(ran.json, *path.split("."))
+        if isinstance(wanted, dict):
+            assert all((member in got) == (test == "has") for test, member in wanted.items()), path
+        else:
+            assert got == pytest.approx(wanted), path
+    for words in right.get("mentions", []):
+        assert any(word.lower() in said for word in ([words] if isinstance(words, str) else words))
+    assert not [word for word in right.get("never", []) if word.lower() in said]
 
 
 def test_host_latency_is_never_called_gpu_time():

@@ -1,26 +1,39 @@
 """What, besides precision, differs between two runs."""
 
-from math import prod
+from collections.abc import Iterable
 
 from kernelscope.model.results import Analysis, Mismatch, Setup, TimeBasis
 
-DECISIVE = frozenset({"gpu", "shape", "model", "streams"})
-"""With one of these, no difference in time can be laid on precision."""
+_DECISIVE = frozenset({"gpu", "shape", "model", "streams"})
 CLOCK_TOLERANCE = 0.05
 """A boosting GPU drifts by less than this between two runs."""
 
 
-def _shape_text(shape: list[int]) -> str:
-    return "x".join(map(str, shape))
+def decisive(found: Iterable[Mismatch]) -> list[Mismatch]:
+    """With one of these, no difference in time can be laid on precision."""
+    return [mismatch for mismatch in found if mismatch.kind in _DECISIVE and mismatch.proven]
+
+
+def shape_text(shape: list[int]) -> str:
+    return "x".join("?" if size < 0 else str(size) for size in shape) or "a scalar"
+
+
+def same_shape(one: list[int], other: list[int]) -> bool:
+    """TensorRT pads shapes with ones, and before version 8 leaves the batch out."""
+    if len(one) != len(other):
+        one, other = ([size for size in shape if size != 1] for shape in (one, other))
+    return one == other
 
 
 def _differing_shapes(one: Setup, other: Setup) -> tuple[str, str] | None:
-    if not one.shapes or not other.shapes:
-        return None
-    pairs = [(shape, other.shapes[name]) for name, shape in one.shapes.items() if name in other.shapes]
-    if not pairs and len(one.shapes) == len(other.shapes) == 1:
-        pairs = list(zip(one.shapes.values(), other.shapes.values(), strict=True))
-    return next(((_shape_text(a), _shape_text(b)) for a, b in pairs if prod(a) != prod(b)), None)
+    if one.implicit_batch and other.implicit_batch and one.implicit_batch != other.implicit_batch:
+        return f"batch {one.implicit_batch}", f"batch {other.implicit_batch}"
+    mine, theirs = one.shapes or {}, other.shapes or {}
+    pairs = [(shape, theirs[name]) for name, shape in mine.items() if name in theirs]
+    renamed = [[shape for name, shape in a.items() if name not in b] for a, b in ((mine, theirs), (theirs, mine))]
+    if len(mine) == len(theirs):
+        pairs += zip(*map(sorted, renamed), strict=True)
+    return next(((shape_text(a), shape_text(b)) for a, b in pairs if not same_shape(a, b)), None)
 
 
 def mismatches(baseline: Analysis, candidate: Analysis, basis: TimeBasis) -> list[Mismatch]:

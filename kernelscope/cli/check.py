@@ -1,6 +1,6 @@
 import re
 from collections.abc import Sequence
-from typing import Annotated, get_args, get_type_hints
+from typing import Annotated, get_args
 
 import typer
 
@@ -66,7 +66,6 @@ def check(
     """
     from kernelscope.cli import results
     from kernelscope.findings.catalogue import IDS
-    from kernelscope.model.results import Mismatch
     from kernelscope.report.screen import BOLD, DIM, Screen
     from kernelscope.workflows import analyzing, gate
 
@@ -76,7 +75,7 @@ def check(
         _shares(min_share, "--min-share"),
         _shares(max_share, "--max-share"),
         [_choice(name, "--fail-on", IDS) for name in fail_on or ()],
-        [_choice(name, "--allow", get_args(get_type_hints(Mismatch)["kind"])) for name in allow or ()],
+        [_choice(name, "--allow", gate.ALLOWANCES) for name in allow or ()],
     )
     pair = results.compared(baseline, candidate, analyzing.Options(rules or (), nsys=nsys, gpu=gpu))
     judged = gate.judge(pair, limits)

@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from kernelscope.analysis import alignment, clock, comparability
+from kernelscope.analysis import alignment, clock, comparability, identity
 from kernelscope.analysis.clock import Clocked
 from kernelscope.analysis.nodes import work_nodes
 from kernelscope.analysis.reformats import converts
 from kernelscope.findings import catalogue, evidence, ledger, next_steps, verdict
 from kernelscope.findings.case import Case
 from kernelscope.findings.surroundings import paced_by_the_cpu
-from kernelscope.model.results import Analysis, Block, Cost, Group, Layer, Mismatch, Outcome, TimeBasis
+from kernelscope.model.results import Analysis, Block, Cost, Group, Layer, Outcome, TimeBasis
 from kernelscope.model.vocabulary import MULTIPLY_ROLES
 from kernelscope.support.text import ms
 from kernelscope.toolchain import naming
@@ -20,8 +20,6 @@ LEAST_PROFILE_NOISE = 0.03
 """Two runs of one engine differ by about this much even when each is steady in itself."""
 ENQUEUE_NOISE = 0.10
 """The CPU's pace differs by more. That shows in the GPU's time only as far as the enqueue would then outlast it."""
-SAME_MODEL_ABOVE = 0.5
-"""Two engines of one model align nearly whole, and two models only by chance."""
 READABLE_ABOVE = 0.3
 """Every network spends more of its time on multiplies. Where less is recognised, a poor alignment proves nothing."""
 
@@ -42,6 +40,7 @@ def compare(
     )
     outcome.mismatches = comparability.mismatches(baseline, candidate, basis)
     both_seen = evidence.sees_enough(baseline) and evidence.sees_enough(candidate)
+    telling_share = None
     if before.layer_count and after.layer_count and before.total_ms and after.total_ms:
         outcome.aligned_share = min(
             sum(run.part_ms[index] for block in blocks if block.aligned for index in block.sides[side])
@@ -55,13 +54,11 @@ def compare(
             )
             and len({any(map(run.is_inner, run.pieces)) for run in (before, after)}) == 1
         )
-        if outcome.aligned_share < SAME_MODEL_ABOVE and readable and both_seen:
-            text = (
-                f"Only {outcome.aligned_share:.0%} of the time is in layers that match: these may be different models."
-            )
-            outcome.mismatches.append(Mismatch(kind="model", text=text))
-    alike = not any(mismatch.kind in comparability.DECISIVE for mismatch in outcome.mismatches)
-    has_twin = alike and both_seen
+        telling_share = outcome.aligned_share if readable and both_seen else None
+    shapes_differ = any(mismatch.kind == "shape" for mismatch in outcome.mismatches)
+    if other_model := identity.mismatch(baseline.setup, candidate.setup, telling_share, shapes_differ=shapes_differ):
+        outcome.mismatches.append(other_model)
+    has_twin = both_seen and not comparability.decisive(outcome.mismatches)
     case = Case(after, before if has_twin else None, blocks, outcome.mismatches, before, larger_batch)
     guessed = basis == "layer-profile" and any(_is_mostly_guessed(run) for run in (baseline, candidate))
     if before.timing and after.timing and before.timing.median_ms and after.timing.median_ms and not guessed:

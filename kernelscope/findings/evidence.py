@@ -1,6 +1,6 @@
 """Faults in the evidence itself. They are reported first, and withhold what depends on them."""
 
-from kernelscope.analysis.comparability import DECISIVE
+from kernelscope.analysis.comparability import decisive
 from kernelscope.analysis.costs import HIDDEN, MISSING
 from kernelscope.findings.advice import version
 from kernelscope.findings.case import Case, is_newly_sparse, kernels_of
@@ -110,7 +110,7 @@ def timing_mismatch(case: Case) -> Finding | None:
     other = case.other
     if not other:
         return None
-    faults = [mismatch for mismatch in case.mismatches if mismatch.kind in DECISIVE]
+    faults = decisive(case.mismatches)
     cost = None
     if not faults and other.per_inference:
         # A graph saves at most the launches of the run without one. If the gap is wider, it is only a warning.

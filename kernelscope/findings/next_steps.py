@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from kernelscope.findings import evidence
 from kernelscope.findings.case import SILENT_SHARE, Case
-from kernelscope.model.results import Analysis, Finding, Step
+from kernelscope.model import commands
+from kernelscope.model.results import Analysis, Finding, Setup, Step
 from kernelscope.model.vocabulary import MULTIPLY_ROLES, UNKNOWN
 from kernelscope.support.text import percent
 
@@ -21,6 +22,19 @@ def _has_strangers(analysis: Analysis) -> bool:
     return strangers > STRANGERS_SHARE * (analysis.totals.kernel_time_ns or 0)
 
 
+def _what_the_layers_lack(analysis: Analysis) -> str:
+    working = [layer for layer in analysis.layers if layer.role != "other"]
+    untyped = sum(layer.class_ == UNKNOWN for layer in working)
+    if untyped == len(working):
+        return "Each layer's time and precision are not known."
+    return "Each layer's time is not known" + f", nor the precision of {untyped:,} of them" * bool(untyped) + "."
+
+
+def _release(setup: Setup) -> str | None:
+    """As --tensorrt takes it."""
+    return "rtx" if setup.tensorrt_rtx else setup.tensorrt and ".".join(setup.tensorrt.split(".")[:2])
+
+
 def _missing_detail(analysis: Analysis) -> Step | None:
     """The one capture that would add most."""
     setup, totals = analysis.setup, analysis.totals
@@ -28,6 +42,9 @@ def _missing_detail(analysis: Analysis) -> Step | None:
         return Step(
             why="The kernels inside CUDA graphs were not traced.", command=f"{evidence.CAPTURE_BY_NODE} COMMAND"
         )
+    if setup.failure and setup.failure.in_build:
+        why = "The model may hold something that TensorRT refuses."
+        return Step(why=why, command=commands.spell("lint", _model(analysis), tensorrt=_release(setup)))
     if setup.failed:
         return Step(why="The log may not show why trtexec failed.", command="trtexec --verbose OPTIONS")
     nameless = any(finding.id == "no-layer-detail" for finding in analysis.findings)
@@ -39,7 +56,7 @@ def _missing_detail(analysis: Analysis) -> Step | None:
         or analysis.basis in ("layer-info", "timing")
         or (analysis.basis == "none" and totals.kernel_count is None)
     ):
-        why = f"Each layer's {'precision is' if nameless else 'time and precision are'} not known."
+        why = "Each layer's precision is not known." if nameless else _what_the_layers_lack(analysis)
         return Step(why=why, command=f"{evidence.detailed_build(setup)} OPTIONS")
     if not analysis.costs:
         return Step(why="No kernels were recorded.", command=CAPTURE)

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from kernelscope.analysis.comparability import DECISIVE
+from kernelscope.analysis.comparability import decisive
 from kernelscope.analysis.reformats import dla_waits
 from kernelscope.findings import catalogue, precision
 from kernelscope.findings.advice import fp16_advice
 from kernelscope.findings.case import SILENT_SHARE, Case, is_quantized
 from kernelscope.findings.workload import WORTHWHILE_SPEEDUP
-from kernelscope.model.results import Analysis, Finding, Outcome, Verdict
+from kernelscope.model.results import Analysis, Failure, Finding, Outcome, Verdict
 from kernelscope.model.vocabulary import FULL_TYPES, MOST_UNSEEN, MOSTLY, UNKNOWN, display
 from kernelscope.support.text import count, ms, percent
 from kernelscope.toolchain import gpus
@@ -57,7 +57,9 @@ def _headline_without_times(analysis: Analysis) -> str:
     if analysis.timing:
         return f"An inference takes {ms(analysis.timing.median_ms)} ms; the input does not say where"
     if analysis.setup.failed:
-        return "trtexec failed, so there is nothing to measure"
+        failure = analysis.setup.failure or Failure()
+        place = f" at {failure.node}" if failure.node else ""
+        return f"The {'build' if failure.in_build else 'run'} failed{place}, so there is nothing to measure"
     if analysis.totals.host_latency_ms:
         return f"Host latency is {ms(analysis.totals.host_latency_ms)} ms, copies included; the input gives no GPU time"
     return "No kernels were recorded" if analysis.totals.kernel_count == 0 else "The input holds no times"
@@ -152,7 +154,7 @@ def _knows_its_precision(case: Case) -> bool:
 
 
 def of_pair(case: Case, outcome: Outcome) -> Verdict:
-    if any(mismatch.kind in DECISIVE for mismatch in outcome.mismatches):
+    if decisive(outcome.mismatches):
         return Verdict(text="These runs are not comparable: more than precision differs.")
     if outcome.speedup is None or outcome.baseline_median_ms is None or outcome.candidate_median_ms is None:
         alone = of_run(case, outcome.findings)

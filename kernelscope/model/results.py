@@ -38,6 +38,14 @@ class Device(Struct, kw_only=True):
     bandwidth_gb_s: float | None = None
 
 
+class Failure(Struct, kw_only=True):
+    """What a log says of a run that failed. `node` is the ONNX node, layer or tensor at which it stopped."""
+
+    in_build: bool = False
+    node: str | None = None
+    error: str | None = None
+
+
 class Setup(Struct, kw_only=True):
     """How the engine was built and run. Null is "the input does not say"."""
 
@@ -61,7 +69,13 @@ class Setup(Struct, kw_only=True):
     cut_short: bool | None = None
     log_signs: list[str] | None = None
     model: str | None = None
-    """The name of the file that `profile` built the engine from."""
+    """The name of the ONNX file that the engine was built from."""
+    engine_file: str | None = None
+    """The name of the engine's file, where it came ready built."""
+    output_shapes: dict[str, list[int]] | None = None
+    """Of every output. A size that is not known is -1, and a shape that is not known is [-1]."""
+    implicit_batch: int | None = None
+    failure: Failure | None = None
 
 
 class Clocks(Struct, kw_only=True):
@@ -415,6 +429,8 @@ class Mismatch(Struct, kw_only=True):
 
     kind: Literal["gpu", "shape", "version", "graphs", "streams", "transfers", "clock", "model"]
     text: str
+    proven: bool = True
+    """False for a suspicion, which fails a gate but leaves the verdict."""
 
 
 class Outcome(Struct, kw_only=True):

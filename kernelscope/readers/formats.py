@@ -2,14 +2,15 @@
 
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from kernelscope.model import runfolder
+from kernelscope.model import commands, runfolder
 from kernelscope.model.results import Source as SourceName
 from kernelscope.model.trace import Trace
-from kernelscope.readers import saved
+from kernelscope.readers import excerpts, saved
 from kernelscope.readers.databases import opening as database
+from kernelscope.readers.polygraphy.listing import Listing
 from kernelscope.readers.pytorch import kineto
 from kernelscope.readers.tables.headers import header_from
 from kernelscope.readers.tables.kernels import table_from_records
@@ -18,7 +19,7 @@ from kernelscope.readers.tables.scanner import TableScanner, distinct_runs
 from kernelscope.readers.text import json_text
 from kernelscope.readers.text.source import PARQUET_MAGIC, REPORT_MAGIC, SQLITE_MAGIC, ReadOptions, Source
 from kernelscope.readers.trtexec import exports
-from kernelscope.readers.trtexec.log import TrtexecLog, is_logged
+from kernelscope.readers.trtexec.log import ERRORS, TrtexecLog, is_logged
 from kernelscope.support.errors import EmptyInput, MissingRequirement, UnrecognisedInput
 from kernelscope.toolchain import nsys
 
@@ -26,8 +27,9 @@ REPORT_SUFFIXES = (".nsys-rep", ".qdrep")
 _ROWS = re.compile(r"\[\s*\{")
 _ACCEPTED = "Give an Nsight Systems report or export, trtexec's log or JSON, or nvprof, ncu or PyTorch profiler output."
 _ADVICE = {
-    r"\.onnx$": "To check a model, run `kernelscope lint` on it; to measure it, `kernelscope profile`.",
-    r"\.(engine|plan|trt)$": "To measure an engine, run `kernelscope profile` on it.",
+    r"\.onnx$": f"To check a model, run `{commands.spell('lint', commands.MODEL)}`; to measure it, "
+    f"`{commands.spell('profile', commands.MODEL, int8=True)}`.",
+    r"\.(engine|plan|trt)$": f"To measure an engine, run `{commands.spell('profile', commands.ENGINE)}`.",
     r"\.qdstrm$": "Convert it to a report first, with the QdstrmImporter of a full Nsight Systems install.",
     r"\.ncu-rep$": "Export it with `ncu --import REPORT --csv --page raw`.",
     r"\.(zip|tar|tgz|tar\.gz|tar\.xz|7z|bz2|zst)$": "Unpack the archive, and give the folder.",
@@ -80,6 +82,13 @@ def read_file(source: Source, options: ReadOptions) -> list[Trace]:
         return [_named(kineto.read(source), source, "pytorch-json")]
     if exports.sniff(text := source.clean_head):
         return exports.read(source)
+    if exports.holds_tensors(text):
+        raise excerpts.Excerpt(
+            source,
+            "holds the values of output tensors, and no layers or times",
+            "Give the files of trtexec's --exportProfile and --exportLayerInfo, or its log.",
+            is_worth_a_note=False,
+        )
     if re.search(r'\[\s*\{[^{}]{0,200}"(?:Total Time|Duration) \(\w+\)"', text[:2000]):
         return _read_stats_json(source)
     if re.match(r'\s*(?:\{\s*"|\[\s*[\[{"]|<(?:!doctype )?html)', text, re.I):
@@ -156,17 +165,31 @@ def _read_stats_json(source: Source) -> list[Trace]:
     return runs
 
 
+def _warn_of_copies(traces: Sequence[Trace], source: Source) -> None:
+    tables = [rows for trace in traces if (rows := tuple(trace.kernel_sums or trace.layer_times))]
+    if len(set(tables)) < len(tables):
+        traces[0].warnings.append(
+            f"{source.path.name} holds the very same table more than once. If it was pasted twice, remove the copy: "
+            "each is taken for a run."
+        )
+
+
 def _read_text(source: Source) -> list[Trace]:
-    log, tables, ncu = TrtexecLog(source), TableScanner(source), NcuText(source)
+    log, tables, ncu, listing = TrtexecLog(source), TableScanner(source), NcuText(source), Listing(source)
     for line in source.lines():
+        if listing.add_line(line):
+            continue
         if is_logged(line):
             log.add_line(line)
         elif not tables.add_line(line):
             log.add_line(line)
             ncu.add_line(line)
-    traces = log.finish(guessing=not tables.saw_a_header) + tables.finish() + ncu.finish()
-    if traces:
+    traces = log.finish(guessing=not tables.saw_a_header) + tables.finish() + ncu.finish() + listing.finish()
+    if traces := [trace for trace in traces if len(traces) == 1 or trace.sources[0].format != ERRORS]:
+        _warn_of_copies(traces, source)
         return traces
+    if not tables.saw_a_header and (excerpt := excerpts.recognised(source)):
+        raise excerpt
     if source.paste.width and (tables.saw_a_header or "Time" in source.head_text):
         raise UnrecognisedInput(
             f"{source.shown} has lines that were broken at {source.paste.width} characters, and no table could be "

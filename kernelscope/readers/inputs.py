@@ -11,6 +11,7 @@ from kernelscope.model import runfolder
 from kernelscope.model.results import Analysis
 from kernelscope.model.trace import Trace
 from kernelscope.readers import formats, merging, migrations, saved
+from kernelscope.readers.excerpts import Excerpt
 from kernelscope.readers.merging import Part
 from kernelscope.readers.text.source import ReadOptions, Source, spooled
 from kernelscope.support import progress
@@ -31,7 +32,7 @@ class Inputs:
 
 
 def read(paths: Sequence[Path], options: ReadOptions) -> Inputs:
-    found, parts = Inputs(), list[Part]()
+    found, parts, excerpts = Inputs(), list[Part](), list[Excerpt]()
     for path in {path.resolve(): path for path in paths}.values():
         try:
             if str(path) != "-" and path.is_dir():
@@ -55,6 +56,8 @@ def read(paths: Sequence[Path], options: ReadOptions) -> Inputs:
                         parts += _read_parts(source, options, named=True)
             else:
                 raise KernelscopeError(f"{path} does not exist.\nCheck the path.")
+        except Excerpt as excerpt:
+            excerpts.append(excerpt)
         except OSError as error:
             raise KernelscopeError(
                 f"{error.filename or path} could not be read: {error.strerror or error}.\n"
@@ -62,6 +65,9 @@ def read(paths: Sequence[Path], options: ReadOptions) -> Inputs:
             ) from None
     found.traces = merging.group(parts) + found.traces
     runs: list[Trace | Analysis] = [*found.saved, *found.traces]
+    if excerpts and not runs:
+        raise excerpts[0]
+    found.notes += [note for excerpt in excerpts for note in excerpt.notes]
     repeated, seen = Counter(run.name for run in runs), Counter[str]()
     for run in runs:
         if repeated[run.name] > 1:
@@ -120,6 +126,8 @@ def _read_folder(folder: Path, options: ReadOptions, depth: int, notes: list[str
             source = Source(entry, str(entry))
             try:
                 parts += _read_parts(source, options)
+            except Excerpt as excerpt:
+                notes += excerpt.notes
             except EmptyInput:
                 notes.append(f"{entry.name} is empty, and was passed over. Check that its capture or copy finished.")
             except UnrecognisedInput:

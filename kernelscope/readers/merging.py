@@ -15,6 +15,7 @@ from msgspec.structs import asdict, replace
 from kernelscope.model.trace import Trace, same_kernels
 from kernelscope.readers.objections import objection
 from kernelscope.readers.tables.kernels import NCU_TIMES
+from kernelscope.readers.trtexec.log import ERRORS
 from kernelscope.support.files import shown_name
 from kernelscope.support.text import ms
 from kernelscope.toolchain import naming
@@ -44,10 +45,9 @@ class Part:
     @cached_property
     def layer_names(self) -> set[str]:
         trace = self.trace
-        names = {layer.name for layers in trace.layer_sets for layer in layers} | {
-            row.name for row in trace.layer_times
-        }
-        names |= set(trace.dla_layers)
+        # The list of what the DLA leaves to the GPU is made before the last fusions.
+        names = {layer.name for layers in trace.layer_sets for layer in layers if layer.type or not trace.dla_layers}
+        names |= {*trace.dla_layers, *(row.name for row in trace.layer_times)}
         if trace.events:
             names |= {
                 label.text for label in trace.events.labels if label.domain in (naming.DOMAIN, naming.MYELIN_DOMAIN)
@@ -136,6 +136,8 @@ def _join_builds_with_their_runs(parts: list[Part]) -> list[Part]:
                 f"{ms(build.timing.median_ms)} ms with its own options."
             )
         run.setup.workspace, run.setup.timing_only = build.setup.workspace, build.setup.timing_only
+        if build.setup.failed:  # what was loaded is then an older engine
+            run.setup.failed = True
         merge([run, build])
     return rest
 
@@ -179,8 +181,12 @@ def _filled(first: Facts, second: Facts) -> Facts:
 
 def merge(traces: list[Trace]) -> Trace:
     """Lists of descriptions add up. For the rest the most exact source wins, and a log is the least exact."""
-    first, *others = sorted(traces, key=lambda trace: (trace.sources[0].format == "trtexec-log", bool(trace.counters)))
+    first, *others = sorted(
+        traces, key=lambda trace: (trace.sources[0].format in ("trtexec-log", ERRORS), bool(trace.counters))
+    )
     for other in others:
+        if other.sources[0].format == ERRORS and first.setup.failed is False:  # it recovered from them
+            continue
         if other.counters and (first.events or first.kernel_sums):  # the trace has the better times
             other.kernel_sums, other.warnings = None, [text for text in other.warnings if text != NCU_TIMES]
         first.setup = replace(_filled(first.setup, other.setup), device=_filled(first.setup.device, other.setup.device))

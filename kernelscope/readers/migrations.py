@@ -6,6 +6,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from kernelscope.model.results import Analysis, Detail, Finding, Setup
+from kernelscope.model.runfolder import EngineRecord
 from kernelscope.model.variant import Variant
 
 _DETAIL = "- "
@@ -21,6 +22,12 @@ def variant_of(setup: Setup, batch: int | None) -> Variant:
     return Variant(
         precision=setup.precisions[-1] if setup.precisions else None, batch=batch, cuda_graph=bool(setup.cuda_graph)
     )
+
+
+def mark_failed(record: EngineRecord) -> None:
+    """`capture` told of a program that failed only in a warning."""
+    if any(warning.startswith("The program failed with status") for warning in record.warnings):
+        record.setup.cut_short = True
 
 
 def mark_forced(engines: Sequence[_Engine], pairs: Iterable[tuple[str, str]]) -> None:

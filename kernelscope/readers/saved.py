@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from kernelscope.model import runfolder
+from kernelscope.model import commands, runfolder
 from kernelscope.model.results import SCHEMA_VERSION, Analysis
 from kernelscope.model.results import Source as SourceName
 from kernelscope.model.structure import Structure
@@ -43,7 +43,8 @@ def _decode(source: Source, stored: type[Stored]) -> Stored:
             raise source.error("was written by a newer kernelscope", "Upgrade kernelscope to read it.")
         if versions.baseline_name is not None:
             raise source.error(
-                "is a comparison, not a run", "Save each run with `kernelscope analyze PATH -o RUN.json`."
+                "is a comparison, not a run",
+                f"Save each run with `{commands.spell('analyze', commands.PATH, output='run.json')}`.",
             )
         return msgspec.json.decode(text, type=stored)
     except (msgspec.DecodeError, RecursionError) as error:
@@ -61,6 +62,7 @@ def read_engine_record(source: Source) -> Trace:
     record = _decode(source, runfolder.EngineRecord)
     if any(not 0 < time < 1e12 for time in record.compute_ms):
         raise source.error("holds an impossible time", "Restore it from a copy.")
+    migrations.mark_failed(record)
     samples = Samples(record.compute_ms, record.enqueue_ms, record.to_device_ms, record.to_host_ms, record.clocks)
     return Trace(
         name=record.name,

@@ -124,6 +124,9 @@ def _completed(saved: Analysis, classifier: Classifier) -> Analysis:
 
 
 def _analyzed(trace: Trace, given: Structure | None, classifier: Classifier, options: Options) -> Analysis:
+    if own := trace.structure:
+        shapes = {name: own.values[name].shape if name in own.values else None for name in own.outputs}
+        trace.setup.output_shapes = {name: [-1] if shape is None else shape for name, shape in shapes.items()}
     trace.structure = trace.structure or given  # a run folder knows the very graph that was built
     _add_what_the_user_knows(trace, options)
     analysis = single.analyze(trace, classifier, options.scope)

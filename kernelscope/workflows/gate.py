@@ -1,17 +1,20 @@
 """`kernelscope check`: a comparison held against limits. What cannot be shown to pass, fails."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import get_args, get_type_hints
 
 from msgspec import Struct
 
 from kernelscope.findings import needs
 from kernelscope.findings.comparing import noise_floor
-from kernelscope.model.results import SCHEMA_VERSION, Analysis, Comparison, Cost
+from kernelscope.model.results import SCHEMA_VERSION, Analysis, Comparison, Cost, Mismatch
 from kernelscope.model.vocabulary import CLASSES, UNKNOWN, display
 from kernelscope.support.text import ms
 
 MOST_BLAMED = 5
+CUT = "cut"
+ALLOWANCES = (*get_args(get_type_hints(Mismatch)["kind"]), CUT)
 MEASURE_BETTER = "Time for longer (trtexec --duration=30) on an idle GPU with a fixed clock."
 
 
@@ -45,11 +48,7 @@ def judge(pair: Comparison, limits: Limits) -> Gate:
         for mismatch in pair.mismatches
         if mismatch.kind not in limits.allow
     ]
-    checks += [
-        Check("finished", False, f"trtexec failed in {run.name}, so its figures and files cannot be trusted.")
-        for run in (pair.baseline, pair.candidate)
-        if run.setup.failed
-    ]
+    checks += [check for run in (pair.baseline, pair.candidate) for check in _unfinished(run, limits)]
     checks += [_slowdown(pair, limit) for limit in limits.max_slowdown]
     checks += [_min_share(pair.candidate, name, limit) for name, limit in limits.min_share]
     checks += [_max_share(pair.candidate, name, limit) for name, limit in limits.max_share]
@@ -57,6 +56,16 @@ def judge(pair: Comparison, limits: Limits) -> Gate:
     for check in checks:
         check.layers = [] if check.passed else check.layers[:MOST_BLAMED]
     return Gate(passed=all(check.passed for check in checks), checks=checks)
+
+
+def _unfinished(run: Analysis, limits: Limits) -> Iterator[Check]:
+    if run.setup.failed:
+        error = run.setup.failure and run.setup.failure.error
+        text = f"trtexec failed in {run.name}, so its figures and files cannot be trusted."
+        yield Check("finished", False, f"{text} Its first error: {error}" if error else text)
+    elif run.setup.cut_short and CUT not in limits.allow:
+        text = f"{run.name} was cut short, or its run was stopped before it finished."
+        yield Check("finished", False, f"{text} Run it again. If it is an excerpt, add --allow {CUT}.")
 
 
 def _slowdown(pair: Comparison, limit: float) -> Check:

@@ -38,7 +38,7 @@ _ALIASES = {
 }
 _KEYS = {alias: key for key, aliases in _ALIASES.items() for alias in aliases}
 _HEADER_HINT = re.compile(
-    r"(?:time|duration|start).*(?:name|operation|range|avg|average)|name.*(?:time|dur|metric|start)", re.I
+    r"(?:time|duration|start|instances).*(?:name|operation|range|avg|average)|name.*(?:time|dur|metric|start|avg)", re.I
 )
 _TITLE = re.compile(r"(?:Total Time|Num Calls|Kernel Name|Grid Size|Block Size|[^\s(]+)(?: ?\([^)]*\))?", re.I)
 _UNIT = re.compile(r"\(\s*([nuµμm]?s(?:ec)?)\s*\)", re.I)
@@ -127,12 +127,12 @@ def header_from(titles: Sequence[str], delimiter: str | None) -> Header | None:
         title == "gpu__time_duration.sum" or types_counted(title) for title in plain
     ):
         kind = "ncu-raw"
-    elif {"name", "total", "calls"} <= present and not present & {"range", "style", "nvtxrange"}:
-        kind = "summary"
+    elif {"name", "calls"} <= present and ("total" in present or ("average" in present and "instances" in plain)):
+        kind = "other" if present & {"range", "style", "nvtxrange"} else "summary"
     elif {"name", "start"} <= present and present & {"duration", "end"} and not present & {"tid", "result", "pid"}:
         on_gpu = present & {"device", "grdx", "gridx", "gridsize", "strm", "stream", "streamid"}
         kind = "trace" if on_gpu or "demangledname" in plain or "kernelname" in plain else "other"
-    elif {"total", "average"} <= present or {"start", "duration"} <= present:
+    elif ("average" in present and present & {"total", "percent"}) or {"start", "duration"} <= present:
         kind = "other"  # API calls, NVTX ranges: only their end to the table before matters
     else:
         return None
@@ -151,7 +151,7 @@ def find_header(line: str) -> Header | None:
     titles = _TITLE.findall(line[:2000])
     header = header_from(titles, None)
     # Prose can hold the same words, but does not start as a table does.
-    return header if header and header.keys[0] in ("percent", "type", "start", "total") else None
+    return header if header and header.keys[0] in ("percent", "type", "start", "total", "calls") else None
 
 
 def guess_header(line: str) -> Header | None:

@@ -25,7 +25,7 @@ _QUOTING = re.compile(r"(?:[ \t]*>){1,8} ?")
 _LOGGED = r"\[\d\d/\d\d/\d{4}-|\[(?:[IVWEF]|TRT|TensorRT)\] "
 _MARKER = re.compile(
     rf"{_LOGGED}|&&&& |==\d+== |==PROF==|=== \w|Layer\(\w+\): |(?:GPU Compute|Enqueue) Time: "
-    r"|(?:GPU activities|API calls):"
+    r"|(?:GPU activities|API calls):|Layer \d+ +\| "
     r'|"?(?:Type\W+)?Time ?\(%\)\W+(?:Total|Time)|"?(?:Total Time|Start) ?\(\w+\)|"ID",|(?:Layer +)?Time ?\(ms\) +Avg'
 )
 """How the tools' own lines begin. Whatever stands before one of these is a prefix."""

@@ -1,19 +1,27 @@
 """trtexec's console output, versions 7 to 11, and the log of any verbose TensorRT build."""
 
 import re
+from collections.abc import Iterator
+
+import msgspec
 
 from kernelscope.model.results import LayerInfo
 from kernelscope.model.results import Source as SourceName
 from kernelscope.model.trace import Trace
+from kernelscope.readers import excerpts
+from kernelscope.readers.text import repeats
 from kernelscope.readers.text.source import Source
 from kernelscope.readers.trtexec import inspector
 from kernelscope.readers.trtexec import options as trtexec_options
-from kernelscope.readers.trtexec.profile import ProfileTable, TimedNames
+from kernelscope.readers.trtexec.devices import DeviceLists
+from kernelscope.readers.trtexec.endings import Ending
+from kernelscope.readers.trtexec.profile import ProfileTable
 from kernelscope.readers.trtexec.summary import KINDS, Summary
-from kernelscope.support.text import without_folders
-from kernelscope.toolchain import naming
+from kernelscope.readers.trtexec.timed_names import TimedNames
 
-_PREFIX = re.compile(r"(?:\[[\d/:. T-]{8,}\] ?|\[(?:[IVWEF]|TRT|TensorRT)\] ?|(?:VERBOSE|INFO): ){0,8}")
+_PREFIX = re.compile(
+    r"(?:\[[\d/:. T-]{8,}\] ?|\[(?:[IVWEF!]|TRT|TensorRT)\]:? ?|(?:VERBOSE|INFO|WARNING|ERROR): ){0,8}"
+)
 _TIMED_HEADING = re.compile(rf"({'|'.join(KINDS)})(?:$|: min)")
 _BUILT_LAYERS = "Engine Layer Information:"
 _BUILDER_LINE = re.compile(rf"{_BUILT_LAYERS}$|Layer\(\w+\): |Starting Calibration|Calibrated batch")
@@ -24,8 +32,13 @@ _ENDS_A_LAYER = re.compile(
 )
 _WHOLE_BUILT_LAYER = re.compile(r"-> .*(?:\)\]|\]\))\s*$")
 MOST_LINES_OF_A_LAYER = 100
+ERRORS = "tensorrt-errors"
+"""The format of errors alone, which can be the standard error of a run whose log lies beside them."""
 _TACTIC = re.compile(r"(.*?) Set Tactic Name: (\S+) Tactic: (\S+)")
-_BINDING = re.compile(r"(?:Created input|Input) binding for (.+) with dimensions (\d{1,9}(?:x\d{1,9})*)")
+_BINDING = re.compile(
+    r"(?:Created )?(?i:(in|out)put) binding for (.+) (?:with dimensions (\d{1,9}(?:x\d{1,9})*)?|is dynamic)"
+)
+_RUNS_NOW = ("Starting inference", "Engine built in", "Engine deserialized in", "Engine loaded in")
 _SIGNS = {
     "without native Int8 support": "no-native-int8",
     "Missing scale and zero-point": "missing-scales",
@@ -42,11 +55,16 @@ _SIGNS = {
 }
 _SIGN = re.compile("|".join(_SIGNS))
 _TYPED_COMMAND = re.compile(r"(?:\S*[$#] ?)?(?:sudo )?\S*trtexec(?:\.exe)? +--")
-_CRASH = re.compile(r"Assertion .* failed|Segmentation fault|\(core dumped\)|terminate called|^(?:Aborted|Killed)\b")
 
 
 def is_logged(line: str) -> bool:
     return line.startswith("[") and not line.startswith("[CUDA")
+
+
+def _distinct(layers: list[LayerInfo]) -> list[LayerInfo]:
+    """No two layers agree in their names and in all of their tensors."""
+    places = [repeats.Place(msgspec.json.encode(layer) if layer.outputs else at) for at, layer in enumerate(layers)]
+    return [layers[index] for index in repeats.first_copies(places, keep_twins=False)]
 
 
 class _Run:
@@ -54,27 +72,49 @@ class _Run:
         self.source, self.command = source, command
         self.trace = Trace(sources=[SourceName(source.path.name, "trtexec-log")])
         self.options: dict[str, str] = {}
-        self.summary, self.timed_names = Summary(), TimedNames()
+        self.summary, self.timed_names, self.devices, self.ending = Summary(), TimedNames(), DeviceLists(), Ending()
         self.profile: ProfileTable | None = None
-        self.headerless: ProfileTable | None = None
-        self.listed: list[LayerInfo] = []
         self.built: list[LayerInfo] = []
         self.dumped: list[LayerInfo] = []
         self.tactics: dict[tuple[str, str], str] = {}
-        self.shapes: dict[str, list[int]] = {}
+        self.shapes: dict[str, dict[str, list[int]]] = {"in": {}, "out": {}}
         self.signs: dict[str, None] = {}
-        self.status = self.first_error = self.crash = self.typed_command = self.section = ""
+        self.typed_command = self.section = ""
+        self.is_set_up_first = False
+        """Whether options stood before the times, as trtexec prints them. People also add them below."""
+
+    @property
+    def has_times(self) -> bool:
+        return bool(self.profile or self.summary.holds_something)
 
     @property
     def holds_something(self) -> bool:
-        layers = self.built or self.dumped or self.listed or self.trace.layer_times
-        return bool(self.command or self.profile or layers or self.summary.holds_something)
+        layers = self.built or self.dumped or self.devices.layers or self.trace.layer_times
+        return bool(self.command or self.has_times or layers)
 
-    def guess_layer_times(self) -> None:
-        if self.profile is None and self.headerless and self.headerless.holds_together:
-            self.profile = self.headerless
-        elif self.profile is None:
-            self.trace.layer_times = self.timed_names.times()
+    def _setting_in(self, line: str) -> bool | None:
+        """Whether the run has this line's option or binding already. None for a line that gives neither."""
+        key = line.partition(":")[0].strip()
+        if key in trtexec_options.KEYS:
+            return key in self.options
+        if found := _BINDING.match(line):
+            return found[2] in self.shapes[found[1].lower()]
+        return bool(self.typed_command) if _TYPED_COMMAND.match(line) else None
+
+    def is_followed_by(self, line: str) -> bool:
+        """In a paste without banners, a part that comes again, or out of trtexec's order, is the next run's."""
+        if self.profile and self.profile.is_followed_by(line):
+            return True
+        if (again := self._setting_in(line)) is not None:
+            if self.has_times:
+                return again or (self.is_set_up_first and not self.command)
+            return again and not self.command and bool(self.built or self.dumped)
+        return (
+            (line.startswith("=== Profile (") and self.profile is not None)
+            or (line.startswith("=== Performance summary") and "gpu" in self.summary.figures)
+            or bool((heading := _TIMED_HEADING.match(line)) and KINDS[heading[1]] in self.summary.figures)
+            or (line.startswith("=== Model Options") and bool(self.options))
+        )
 
     def add_line(self, line: str, prefix: str) -> None:
         if self.section == "dump":
@@ -83,8 +123,10 @@ class _Run:
                 self.dumped.append(inspector.from_dump_line(line))
                 return
             self.section = ""
-        if "[E]" in prefix:
-            self.first_error = self.first_error or line
+        if "[V]" not in prefix:
+            self.ending.add_line(line, prefix)
+        if self.devices.add_line(line, prefix):
+            return
         if line.startswith("Layer("):
             if layer := inspector.from_build_line(line, self.tactics):
                 self.built.append(layer)
@@ -105,50 +147,50 @@ class _Run:
             self._add_report_line(line)
 
     def _add_report_line(self, line: str) -> None:
-        if self.profile and not self.profile.closed and self.profile.add_line(line):
+        if self.profile and self.profile.add_line(line):
             return
         key, _, value = (part.strip() for part in line.partition(":"))
-        if self.summary.add_line(key, line):
+        if self.summary.add_line(key, line) or line.startswith(_RUNS_NOW):
+            self.ending.go_on()
             return
+        self.is_set_up_first |= self._setting_in(line) is not None and not self.has_times
         if key in trtexec_options.KEYS:
-            self.options[key] = f"{self.options.get(key, '')} {value}" if key.endswith("shape") else value
-        elif line.startswith("[DlaLayer] "):
-            self.trace.dla_layers.append(line.removeprefix("[DlaLayer] "))
-            self.listed.append(naming.named(self.trace.dla_layers[-1]))
-        elif line.startswith("[GpuLayer] "):
-            self.listed.append(naming.named(re.sub(r"^\[GpuLayer\] (?:[A-Z_]+: )?", "", line)))
-        elif "Layers running on DLA" in line:
-            self.section = "dla"
-        elif self.section == "dla":
-            self.trace.dla_layers += re.findall(r"\{[^{}]*\}", line)
-            self.section = ""
+            self._add_option(key, value)
         elif found := _BINDING.match(line):
-            self.shapes[found[1]] = [int(size) for size in found[2].split("x")]
+            self.shapes[found[1].lower()][found[2]] = [int(size) for size in (found[3] or "-1").split("x")]
         elif found := re.match(r"=== Profile \((\d{1,12}) iterations", line):
             self.trace.profiled_inferences = int(found[1])
         elif _TYPED_COMMAND.match(line):
             self.typed_command = line
-        elif _CRASH.search(line, 0, 1000):
-            self.crash = self.crash or line
         elif not self.profile:
             self.timed_names.add_line(line)
-            self.headerless = self.headerless or ProfileTable.from_row(line[:2000], self.source)
-            if self.headerless and not self.headerless.closed:
-                self.headerless.add_line(line)
+            self.profile = ProfileTable.from_row(line, self.source)
+            if self.profile:
+                self.profile.add_line(line)
+
+    def _add_option(self, key: str, value: str) -> None:
+        earlier = self.options.get(key)
+        if key.endswith("shape"):
+            value = f"{earlier or ''} {value}"
+        elif key == "Precision" and not self.command and earlier not in (None, value):
+            value = ""  # two runs' options, with no times between them to tell which is whose
+        self.options[key] = value
 
     def finish(self) -> Trace:
         trace, command = self.trace, self.command or self.typed_command
         setup = trace.setup = trtexec_options.setup_from(self.options, command)
-        setup.shapes, setup.log_signs = self.shapes or setup.shapes, list(self.signs) or None
-        setup.failed = {"PASSED": False, "FAILED": True}.get(self.status, True if self.crash else None)
+        inputs = {name: shape for name, shape in self.shapes["in"].items() if -1 not in shape}
+        setup.shapes, setup.output_shapes = inputs or setup.shapes, self.shapes["out"] or None
+        setup.log_signs, trace.dla_layers = list(self.signs) or None, self.devices.on_dla
         setup.uses_dla = setup.uses_dla or bool(trace.dla_layers) or None
         setup.cuda_graph = False if "graph-capture-failed" in self.signs else setup.cuda_graph
         if "explicit-quantization" in self.signs:
             setup.explicit_quantization, setup.timing_only = True, None
         trace.saves_engine, trace.loads_engine = trtexec_options.engine_files(command)
-        trace.layer_sets = [layers for layers in (self.dumped, self.built) if layers] or [self.listed] * bool(
-            self.listed
-        )
+        described = [_distinct(layers) for layers in (self.dumped, self.built) if layers]
+        repeated = len(self.dumped) + len(self.built) - sum(map(len, described))
+        trace.warnings += repeats.warnings(self.source.path.name, repeated)
+        trace.layer_sets = described or [layers for layers in [self.devices.layers] if layers]
         if self.profile:
             self.profile.finish(trace)
         profiled = trtexec_options.profiles_while_timing(self.options, command, setup)
@@ -162,13 +204,9 @@ class _Run:
             trace.warnings.append(
                 "A layer profile begins, but none of its rows could be read. Paste it in a code block."
             )
-        if setup.failed:
-            said = self.first_error or self.crash
-            reason = f"Its first error: {without_folders(said)[:300]}" if said else "The log gives no reason."
-            trace.warnings.append(f"trtexec {'FAILED' if self.status else 'crashed'} in this run. {reason}")
-        elif self.command and not self.status:
-            setup.cut_short = True
-            trace.warnings.append("The log ends before trtexec does: it was cut, or the run was stopped.")
+        if "missing-scales" in self.signs and not setup.explicit_quantization:
+            trace.warnings.append(f"The builder warned that {excerpts.MISSING_SCALES}. {excerpts.GIVE_SCALES}.")
+        self.ending.finish(trace, has_begun=bool(self.command), lacks_its_summary=self.summary.was_cut)
         return trace
 
 
@@ -206,36 +244,54 @@ class TrtexecLog:
             line = line[builder.start() :]  # each framework's logger has a prefix of its own
         if line.startswith("&&&& "):
             status = line[5:].partition(" ")[0]
-            if status == "RUNNING" or run.status:
+            if status == "RUNNING" or run.ending.status:
                 run = self._start()
             run.command = run.command or line
-            run.status = status if status in ("PASSED", "FAILED") else ""
+            run.ending.status = status if status in ("PASSED", "FAILED") else ""
             return
         table = ProfileTable.from_header(line, self._source) if "(ms)" in line else None
-        # In a paste without banners, a section that comes again belongs to the next run.
-        if (
-            (run.status and (table or line.startswith(("=== ", "GPU Compute"))))
-            or ((table or line.startswith("=== Profile (")) and run.profile)
-            or (line.startswith("=== Performance summary") and "gpu" in run.summary.figures)
-            or ((heading := _TIMED_HEADING.match(line)) and KINDS[heading[1]] in run.summary.figures)
-            or (line.startswith("=== Model Options") and run.options)
-        ):
+        has_ended = bool(run.ending.status) and bool(table or line.startswith(("=== ", "GPU Compute")))
+        if table and run.profile and run.profile.is_guessed and not run.profile.holds_together:
+            run.profile = None
+        if has_ended or (table and run.profile) or ("[V]" not in prefix[0] and run.is_followed_by(line)):
             run = self._start()
         elif not run.command and {_BUILT_LAYERS: run.built, "Layers:": run.dumped}.get(line):
             tactics, run = run.tactics, self._start()
             run.tactics, run.section = tactics, self._runs[-2].section  # both are logged before the list
         if table:
             run.profile = table
-        elif not run.status:
+        elif not run.ending.status:
             run.add_line(line, prefix[0])
 
     def _start(self) -> _Run:
         self._runs.append(_Run(self._source))
         return self._runs[-1]
 
+    def _joined(self, *, guessing: bool) -> list[_Run]:
+        """The runs, less the guesses that did not hold, and with the excerpts of one table put together."""
+        runs: list[_Run] = []
+        for run in self._runs:
+            earlier = runs[-1] if runs else None
+            if earlier and earlier.profile and run.profile and not run.command and earlier.profile.absorb(run.profile):
+                run.profile, run.trace.profiled_inferences = None, None
+            if run.profile and run.profile.is_guessed and not (guessing and run.profile.holds_together):
+                run.profile = None
+            if earlier and not run.holds_something and run is self._runs[-1] and not earlier.ending.status:
+                earlier.options = run.options | earlier.options
+            runs.append(run)
+        return runs
+
+    def _traces(self, run: _Run, *, guessing: bool) -> Iterator[Trace]:
+        first, *others = (list(run.timed_names.engines()) if guessing and not run.profile else None) or [[]]
+        run.trace.layer_times = first
+        if run.holds_something:
+            yield run.finish()
+        elif run.ending.is_tensorrts and len(self._runs) == 1:
+            run.trace.sources = [SourceName(self._source.path.name, ERRORS)]
+            yield run.finish()
+        yield from (Trace(sources=list(run.trace.sources), layer_times=times) for times in others)
+
     def finish(self, *, guessing: bool) -> list[Trace]:
         """Rows without a header are `guessing`, which a file of other tables must not invite."""
         self._flush()
-        for run in self._runs if guessing else ():
-            run.guess_layer_times()
-        return [run.finish() for run in self._runs if run.holds_something]
+        return [trace for run in self._joined(guessing=guessing) for trace in self._traces(run, guessing=guessing)]

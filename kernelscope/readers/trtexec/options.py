@@ -16,7 +16,7 @@ KEYS = frozenset(
         "TensorRT-RTX version", "Selected Device", "Compute Capability", "SMs", "Compute Clock Rate",
         "Application Compute Clock Rate", "Memory Bus Width", "Memory Clock Rate", "Application Memory Clock Rate",
         "Calibration", "LayerPrecisions", "Input inference shape", "BuilderOptimizationLevel", "Profile",
-        "Separate profiling",
+        "Separate profiling", "Model", "Batch",
     }
 )  # fmt: skip
 DEFAULT_LEVEL = "3"
@@ -57,12 +57,20 @@ def _flags(command: str) -> dict[str, str]:
     return dict(re.findall(r"--(\w+)(?:[= ](?!-)(\S+))?", command))
 
 
+def _file_name(path: str | None) -> str | None:
+    return re.split(r"[/\\]", path or "")[-1].strip("\"'") or None
+
+
 def engine_files(command: str) -> tuple[str | None, str | None]:
     """The names of the engine that a run saves, and of the one that it loads."""
-    saved, loaded = (
-        re.split(r"[/\\]", _flags(command).get(flag, ""))[-1].strip("\"'") for flag in ("saveEngine", "loadEngine")
-    )
-    return saved or None, loaded or None
+    return _file_name(_flags(command).get("saveEngine")), _file_name(_flags(command).get("loadEngine"))
+
+
+def _shapes(options: Mapping[str, str], flags: Mapping[str, str]) -> dict[str, list[int]]:
+    sizes = r"(\d{1,9}(?:x\d{1,9})*)"
+    shapes = re.findall(rf"(?<!\S)(\S+)={sizes}", options.get("Input inference shape", ""))
+    shapes = shapes or re.findall(rf"([^,]+):{sizes}", flags.get("shapes") or flags.get("optShapes", ""))
+    return {name.strip("\"'\\"): [int(size) for size in shape.split("x")] for name, shape in shapes}
 
 
 def profiles_while_timing(options: Mapping[str, str], command: str, setup: Setup) -> bool:
@@ -89,7 +97,7 @@ def setup_from(options: Mapping[str, str], command: str = "") -> Setup:
         precisions = list(dict.fromkeys(re.findall(r"\b(?:fp32|fp16|bf16|int8|fp8|int4)\b", asked)))
     core = options.get("DLACore") or flags.get("useDLACore", "")
     workspace = options.get("Workspace") or re.sub(r"workspace:? ?|,.*", "", options.get("Memory Pools", ""))
-    shapes = re.findall(r"(?<!\S)(\S+)=(\d{1,9}(?:x\d{1,9})*)", options.get("Input inference shape", ""))
+    model, batch = _file_name(options.get("Model") or flags.get("onnx")), options.get("Batch") or flags.get("batch")
     return Setup(
         device=_device(options),
         tensorrt=version,
@@ -98,7 +106,7 @@ def setup_from(options: Mapping[str, str], command: str = "") -> Setup:
         precisions=precisions,
         timing_only=options.get("Calibration") == "Dynamic" or None,
         pinned_layers=[pin.rpartition(":")[0] for pin in options.get("LayerPrecisions", "").split(",") if pin] or None,
-        shapes={name: [int(size) for size in shape.split("x")] for name, shape in shapes} or None,
+        shapes=_shapes(options, flags) or None,
         cuda_graph=_switch(options.get("CUDA Graph")) if "CUDA Graph" in options else "useCudaGraph" in flags or None,
         transfers=_switch(options.get("Data transfers")),
         streams=int(_figure(options.get("Streams") or options.get("Inference Streams")) or 0) or None,
@@ -106,4 +114,7 @@ def setup_from(options: Mapping[str, str], command: str = "") -> Setup:
         uses_dla=core[:1].isdigit() or None,
         workspace=workspace or None,
         optimization_level=None if loads else DEFAULT_LEVEL if level == "-1" else level,
+        model=model if model and model.lower().endswith(".onnx") else None,
+        engine_file=_file_name(options.get("Load engine") or flags.get("loadEngine")),
+        implicit_batch=int(_figure(batch) or 0) or None,
     )

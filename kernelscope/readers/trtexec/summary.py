@@ -31,6 +31,11 @@ class Summary:
     def holds_something(self) -> bool:
         return bool(self.figures.keys() & {"gpu", "host"} or self._averages.compute_ms)
 
+    @property
+    def was_cut(self) -> bool:
+        """trtexec follows its averages with its summary at once."""
+        return bool(self._averages.compute_ms) and "gpu" not in self.figures
+
     def add_line(self, key: str, line: str) -> bool:
         """Whether the line was one of the summary's."""
         if key in KINDS or (key in ("min", "max", "mean", "median") and self._kind):  # version 7 gives each a line

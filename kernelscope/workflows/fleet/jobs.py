@@ -10,6 +10,7 @@ from msgspec import Struct
 from kernelscope.model import runfolder
 from kernelscope.model.results import Analysis
 from kernelscope.readers import formats, inputs
+from kernelscope.readers.excerpts import Excerpt
 from kernelscope.readers.text.source import Source
 from kernelscope.readers.trtexec import exports
 from kernelscope.support.errors import KernelscopeError, UnrecognisedInput
@@ -107,6 +108,7 @@ def rows_for(job: Job, rules: Sequence[Path], nsys: Path | None) -> list[Row]:
     except KernelscopeError as error:
         if len(job.paths) == 1:
             bystander = isinstance(error, UnrecognisedInput) and not formats.is_named_as_a_capture(job.paths[0])
+            bystander |= isinstance(error, Excerpt) and not error.notes
             return [] if bystander else [failed(job.name, error)]
         # Find the files at fault, and go on with the rest.
         singly = {path: rows_for(Job(str(path), (path,)), rules, nsys) for path in job.paths}
