@@ -24,7 +24,7 @@ Member = tuple[int, int]
 """A side (0 is the baseline) and an index into its parts."""
 
 
-@dataclass
+@dataclass(eq=False)
 class AlignedBlock:
     matched_by: str
     sides: tuple[list[int], list[int]] = field(default_factory=lambda: ([], []))
@@ -178,7 +178,7 @@ class _Aligner:
         for role, block in by_role.items():
             if role == UNKNOWN or (role == "multiply" and not all(block.sides)):
                 block.matched_by = UNMATCHED
-        blocks = list({id(block): block for block in self._block_of.values()}.values())
+        blocks = list(dict.fromkeys(self._block_of.values()))
         for block in blocks:
             block.sides[0].sort()
             block.sides[1].sort()

@@ -1,6 +1,6 @@
 """From a timeline's items (a kernel in a layer) to labelled rows of costs, kernels and layers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
@@ -17,6 +17,11 @@ from kernelscope.toolchain.naming import named
 
 HIDDEN = "(kernels hidden in CUDA graphs)"
 MISSING = "(rows missing from the table)"
+
+
+def _meaning(label: Label) -> Hashable:
+    axes = label.precision, label.role, label.unit, label.output, label.weight_type
+    return *axes, label.rule, label.conflict, *label.evidence.items()
 
 
 def kernel_rows(rows: Iterable[tuple[str, Label, int, int]]) -> list[Kernel]:
@@ -49,7 +54,7 @@ class ItemCosts:
         self._blocks = {item: total / int(calls[item]) for item, total in blocks.items()}
         self._names = [demangle(name) for name in events.names]
         self._labels: dict[int, Label] = {}
-        self._outcomes: dict[tuple[int, int], tuple[Label, Label, Label]] = {}
+        self._outcomes: dict[tuple[Hashable, Hashable], Label] = {}
 
     def _label(self, item: int) -> Label:
         """In an engine, a label that `fill` has informed by the layer. Outside, what the range alone says."""
@@ -64,9 +69,9 @@ class ItemCosts:
     def _in_layer(self, name: str, layer: Label) -> Label:
         """Many names share one label, and then its outcome in a layer."""
         own = self._classifier.label(name)
-        if (key := (id(own), id(layer))) not in self._outcomes:
-            self._outcomes[key] = label_in_layer(own, layer), own, layer  # held, so that their ids stay theirs
-        return self._outcomes[key][0]
+        if (key := (_meaning(own), _meaning(layer))) not in self._outcomes:
+            self._outcomes[key] = label_in_layer(own, layer)
+        return self._outcomes[key]
 
     def class_codes(self) -> Array:
         return np.array([CLASSES.index(self._label(item).class_) for item in range(len(self._items))], np.int64)

@@ -33,10 +33,11 @@ def check(given: Sequence[Path]) -> Checked:
     for judged, rivals in ((own, [*own, *shipped]), (shipped, shipped)):
         classifier = Classifier(sum((by_file[file] for file in rivals), Rulebook()))
         wanted = [file for file in judged if not named or {file.resolve(), file.resolve().parent} & named]
-        chosen = {id(rule) for file in wanted for rule in (*by_file[file].kernels, *by_file[file].layers)}
+        chosen = {rule.file for file in wanted for rule in by_file[file].kernels}
+        chosen |= {rule.file for file in wanted for rule in by_file[file].layers}
         every: list[Rule | LayerRule] = [*classifier.rules, *classifier.book.layers]
         for index, rule in enumerate(every):
-            if id(rule) in chosen:
+            if rule.file in chosen:
                 result.rules += 1
                 result.examples += len(rule.examples)
                 result.untested += [] if rule.examples else [rule.place]

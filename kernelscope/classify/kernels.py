@@ -48,7 +48,7 @@ class Classifier:
 
     def __init__(self, book: Rulebook) -> None:
         self.book, self.rules = book, book.kernels
-        self._patterns: dict[int, _Pattern] = {}
+        self._patterns: dict[tuple[str, bool], _Pattern] = {}
         self._roles: dict[tuple[Subject, str], LayerRule | None] = {}
         self._labels: dict[str, Label] = {}
         self._outcomes: dict[tuple[int, ...], Label] = {}
@@ -68,14 +68,14 @@ class Classifier:
         return bool(self._compiled(rule, rule.match).search(without_hashes if rule.shipped else name))
 
     def _compiled(self, rule: Rule | LayerRule, pattern: str) -> _Pattern:
-        if id(rule) not in self._patterns:
+        if (key := (pattern, rule.shipped)) not in self._patterns:
             if rule.shipped:
-                self._patterns[id(rule)] = re.compile(pattern)
+                self._patterns[key] = re.compile(pattern)
             else:
                 from kernelscope.classify.patterns import UserPattern
 
-                self._patterns[id(rule)] = UserPattern(pattern, rule.place)
-        return self._patterns[id(rule)]
+                self._patterns[key] = UserPattern(pattern, rule.place)
+        return self._patterns[key]
 
     def layer_rule(self, subject: Subject, text: str) -> LayerRule | None:
         """The first rule for a layer's type, its name, or an operator in it."""

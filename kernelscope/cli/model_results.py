@@ -22,6 +22,7 @@ def request(
         None,
         console.width(),
         console.wants_colour(),
+        paths=tuple(filter(None, inputs)),
     )
     model_outputs.check(asked, inputs)
     return asked

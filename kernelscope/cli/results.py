@@ -41,7 +41,8 @@ def deliver(
     result: Analysis | Comparison, asked: Request, inputs: Sequence[Path], arguments: Sequence[str] = ()
 ) -> None:
     """`arguments` would print this report again. By default they are this process's own."""
-    asked = replace(asked, invocation=_invocation(arguments or sys.argv[1:], asked.width))
+    invocation = _invocation(arguments or sys.argv[1:], asked.width)
+    asked = replace(asked, invocation=invocation, paths=(asked.model,) if asked.model else ())
     for_people = asked.chosen_format() == "text"
     warnings = list(result.warnings)
     if isinstance(result, Analysis):
@@ -72,7 +73,7 @@ def compared(
                     if folders_differ and path.parent.name
                     else f"{side} {run.name}"
                 )
-        return analyzing.compare(*runs)
+        return analyzing.compare(runs[0], runs[1], options.for_fix)
 
 
 def report_run(folder: Path, format: PlainFormat, options: analyzing.Options) -> None:

@@ -95,17 +95,26 @@ def _is_mostly_guessed(run: Analysis) -> bool:
 
 
 def _add_outlook(outcome: Outcome, case: Case, before: Clocked) -> None:
-    """From the ledger, in which no two causes overlap."""
+    """From the ledger, in which no two causes overlap. A repair may also lessen losses that no finding owns."""
     mendable = {finding.id for finding in outcome.findings} - {"no-fast-int8", "small-workload"}
-    saved_ms = sum(cause.delta_ms for cause in outcome.causes if cause.id in mendable and cause.delta_ms > 0)
+    losses = {cause.id: cause.delta_ms for cause in outcome.causes if cause.delta_ms > 0}
+    mended = [name for name in losses if name in mendable]
+    saved_ms = sum(losses[name] for name in mended)
     if not saved_ms or outcome.verdict.status not in ("slower", "no-gain", "improvable") or not outcome.tested:
         return
     outcome.mended_ms = case.run.net_ms - saved_ms
     net = ", both without the profiler's overhead" * bool(case.run.profiler_ms)
-    gains = outcome.mended_ms < before.net_ms - (outcome.noise_ms or 0)
+    excess_ms = outcome.mended_ms - before.net_ms + (outcome.noise_ms or 0)
+    others_ms = sum(loss for name, loss in losses.items() if name not in (*mended, "profiler-overhead"))
+    if excess_ms < 0:
+        prospect = "it could win."
+    elif excess_ms < others_ms:
+        prospect = f"it wins only if the other losses, {ms(others_ms)} ms in all, shrink too."
+    else:
+        prospect = "that would not win."
     outcome.outlook = (
-        f"With those losses gone, {case.word} would take about {ms(outcome.mended_ms)} ms against the baseline's "
-        f"{ms(before.net_ms)}{net}: " + ("it could win." if gains else "that alone would not win.")
+        f"Without the {ms(saved_ms)} ms of {' and '.join(mended)}, {case.word} would take about "
+        f"{ms(outcome.mended_ms)} ms against the baseline's {ms(before.net_ms)}{net}: {prospect}"
     )
 
 

@@ -4,6 +4,7 @@ from kernelscope.analysis.comparability import decisive
 from kernelscope.analysis.costs import HIDDEN, MISSING
 from kernelscope.findings.advice import version
 from kernelscope.findings.case import Case, is_newly_sparse, kernels_of
+from kernelscope.model import commands
 from kernelscope.model.results import Analysis, Finding, Setup
 from kernelscope.model.vocabulary import MOST_UNSEEN, MULTIPLY_ROLES, UNKNOWN
 from kernelscope.support.text import count, ms, percent
@@ -13,6 +14,7 @@ TUNING_VARIANTS = 100
 LAUNCH_SLACK = 1.2
 """A CUDA graph also trims the gaps between kernels that were queued in time."""
 CAPTURE_BY_NODE = "nsys profile --trace=cuda,nvtx --cuda-graph-trace=node"
+CAPTURE_THE_ENGINE = commands.capture("trtexec", f"--loadEngine={commands.ENGINE}")
 
 
 def sees_enough(analysis: Analysis) -> bool:
@@ -100,9 +102,7 @@ def no_layer_detail(case: Case) -> Finding | None:
             f"The input gives {'no kernels' if opaque else 'only names'} for {count(len(blind), 'layer')} "
             f"({case.own_time(blind)})."
         ],
-        "Trace the engine: `kernelscope capture -- trtexec --loadEngine=ENGINE`."
-        if opaque
-        else layer_detail_command(case.setup),
+        f"Trace the engine: `{CAPTURE_THE_ENGINE}`." if opaque else layer_detail_command(case.setup),
     )
 
 
@@ -127,7 +127,8 @@ def timing_mismatch(case: Case) -> Finding | None:
         "The runs differ in more than precision",
         cost,
         [fault.text for fault in faults],
-        "Run both on one GPU, with the same model, shapes and options: `kernelscope profile MODEL --int8` does.",
+        "Run both on one GPU, with the same model, shapes and options: "
+        f"`{commands.spell('profile', commands.MODEL, int8=True)}` does.",
         always=True,
     )
 

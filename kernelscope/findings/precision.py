@@ -5,6 +5,7 @@ from kernelscope.findings import qdq
 from kernelscope.findings.advice import QUANTIZER, by_typing, costliest_nodes, version
 from kernelscope.findings.case import SILENT_SHARE, Case, is_quantized
 from kernelscope.findings.workload import awkward_shapes, is_grouped, is_stem
+from kernelscope.model import commands
 from kernelscope.model.results import Finding
 from kernelscope.model.vocabulary import FULL_TYPES, HALF_TYPES, MOSTLY, MULTIPLY_ROLES, QUANTIZED_TYPES
 from kernelscope.support.text import count, percent
@@ -166,8 +167,9 @@ def int8_not_used(case: Case) -> Finding | None:
             "Given a choice, the builder takes FP16 wherever it times faster: that is no fault of the flags."
         )
         flags = (
-            "Keep FP16, or try a larger batch. To measure what forcing costs: `kernelscope profile MODEL --int8 "
-            "--strict`. Transformers need Q/DQ nodes: calibration passes them over."
+            "Keep FP16, or try a larger batch. To measure what forcing costs: "
+            f"`{commands.spell('profile', commands.MODEL, int8=True, strict=True)}`. "
+            "Transformers need Q/DQ nodes: calibration passes them over."
         )
     typed = f"Put Q/DQ pairs on the activations and weights of each Conv and MatMul: `{QUANTIZER}`."
     return case.finding(

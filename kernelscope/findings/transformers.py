@@ -4,7 +4,9 @@ from kernelscope.analysis.nodes import nodes_of_type
 from kernelscope.findings import precision, qdq_edits
 from kernelscope.findings.advice import QUANTIZER, fp16_advice, version
 from kernelscope.findings.case import Case, is_quantized
+from kernelscope.graph import wording
 from kernelscope.graph.placement import reasons
+from kernelscope.model import commands
 from kernelscope.model.edits import Edit
 from kernelscope.model.results import Finding, Layer
 from kernelscope.model.vocabulary import FULL_TYPES, UNKNOWN, display
@@ -13,6 +15,7 @@ from kernelscope.toolchain import naming
 
 NOTABLE_ATTENTION = 0.05
 """Of the engine's time. The attention of a convolutional detector stays below it."""
+NODES_OF_ONE_ATTENTION = 3
 
 
 def _is_fused(part: Layer) -> bool:
@@ -65,6 +68,12 @@ def _cure(case: Case, gemms: list[int]) -> tuple[str, list[Edit]]:
     return quantize if is_old else f"{quantize} Or let them be FP16: {fp16_advice(case.setup)}".strip(), edits
 
 
+def _nodes_in_the_model(case: Case, edits: list[Edit]) -> list[str]:
+    """A compiled block's kernels name no nodes. Where some attention is fused, the model does not say which."""
+    edited = list(dict.fromkeys(edit.node for edit in edits if edit.node))
+    return edited or ([] if case.run.time_in(_is_fused) else case.run.analysis.attention_nodes or [])
+
+
 def unfused_attention(case: Case) -> Finding | None:
     loose, twin = loose_attention(case), case.twin
     gemms = [index for index in loose if case.parts[index].role == "gemm"]
@@ -85,7 +94,13 @@ def unfused_attention(case: Case) -> Finding | None:
     # Fused, it took about as long as one of the two GEMMs.
     cost = case.time(loose) - (fused_ms if fused_ms > 0 and gemms else case.time(gemms) / 2)
     advice, edits = _cure(case, gemms)
-    return case.finding(
+    is_nameless = case.is_tensorrt and not any(case.parts[index].onnx_nodes for index in loose)
+    nodes = _nodes_in_the_model(case, edits) if is_nameless else []
+    if nodes and not edits:
+        evidence.append(f"Its nodes are {wording.some(nodes, NODES_OF_ONE_ATTENTION)}.")
+    elif is_nameless and case.run.analysis.attention_nodes is None:
+        advice += f" To have the nodes named, add `{commands.options(model=commands.MODEL)}`."
+    found = case.finding(
         "unfused-attention",
         "Attention is not fused",
         max(0.0, cost),
@@ -96,6 +111,9 @@ def unfused_attention(case: Case) -> Finding | None:
         always=fused_ms <= 0 and is_notable,
         edits=edits,
     )
+    if found and nodes:
+        found.onnx_nodes = nodes
+    return found
 
 
 def loose_gelus(case: Case) -> list[int]:

@@ -167,7 +167,9 @@ def of_pair(case: Case, outcome: Outcome) -> Verdict:
     ids, major, share = {finding.id for finding in outcome.findings}, _major(outcome.findings), case.quantized_share
     if not outcome.tested or "timing-mismatch" in ids:
         if not (gains or outcome.within_noise):
-            return Verdict(status="slower", text=change)
+            hopeless = not _knows_its_precision(case) and gpus.has_fast_int8(case.setup.device) is False
+            hint = " This GPU has no fast INT8: if the candidate is the INT8 build, keep the baseline."
+            return Verdict(status="slower", text=change + hint * hopeless)
         if not all(map(_knows_its_precision, (case, case.baseline))):
             return Verdict(text=f"{change} The inputs do not say which precision each ran in.")
         return Verdict(status="neutral", text=change)

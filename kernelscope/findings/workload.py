@@ -8,6 +8,7 @@ from kernelscope.findings.advice import QUANTIZER, costliest_nodes
 from kernelscope.findings.case import Case, is_quantized
 from kernelscope.graph.placement import reasons
 from kernelscope.graph.placement.suitability import HOPELESS_STRIDE
+from kernelscope.model import commands
 from kernelscope.model.edits import Edit
 from kernelscope.model.results import Finding, Layer
 from kernelscope.model.vocabulary import MOST_UNSEEN, MOSTLY, MULTIPLY_ROLES, QUANTIZED_TYPES, UNKNOWN
@@ -197,13 +198,14 @@ def small_workload(case: Case) -> Finding | None:
         evidence.append(
             f"An item takes {ms(case.run.total_ms / batch)} ms here and {ms(larger_ms / larger)} ms at batch {larger}."
         )
+    is_fp8 = case.quantized == "fp8"
+    sweep = commands.spell("profile", commands.MODEL, int8=not is_fp8, fp8=is_fp8, batch="1,4,32")
     return case.finding(
         "small-workload",
         "The work is too small to fill the GPU",
         bound,
         evidence,
-        f"Use a larger batch, or keep FP16. To find the batch from which {case.word} pays: "
-        f"`kernelscope profile MODEL {'--fp8' if case.quantized == 'fp8' else '--int8'} --batch 1,4,32`.",
+        f"Use a larger batch, or keep FP16. To find the batch from which {case.word} pays: `{sweep}`.",
         layers,
         upper_bound=not case.larger_batch,
     )

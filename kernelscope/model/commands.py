@@ -1,7 +1,7 @@
 """Spelling the commands that kernelscope suggests, so that a shell reads each back as it was meant."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from kernelscope.support.files import shown_path
@@ -45,3 +45,12 @@ def spell(subcommand: str, /, *arguments: Value, **given: Option) -> str:
 
 def capture(*program: str) -> str:
     return spell("capture", "--", *program or [PROGRAM])
+
+
+def with_paths(command: str, paths: Iterable[Path]) -> str:
+    """For the user's own terminal: with the folders that a report, which may be shared, leaves out."""
+    typed = {shown_path(path): str(path) for path in paths if shown_path(path) == path.name != str(path)}
+    if not any(name in command for name in typed):
+        return command
+    words = shlex.split(command)
+    return shlex.join(words[:2] + [typed.get(word, word) for word in words[2:]])

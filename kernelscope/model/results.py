@@ -392,6 +392,8 @@ class Analysis(Struct, kw_only=True):
     variant: Variant | None = None
     model_faults: list[Fault] | None = None
     """The slow placements in the quantized ONNX model, where that is known."""
+    attention_nodes: list[str] | None = None
+    """The MatMuls and softmaxes of the ONNX model's attention, where that model is known."""
     rules: dict[str, RuleNote] = {}
     """The rules that labelled the kernels and tactics, by id."""
 

@@ -28,7 +28,7 @@ SAME_RUN_WITHIN = 0.05
 _PRECISION_WORD = re.compile(r"(?<![a-z])(?:fp32|fp16|bf16|int8|fp8)(?!\d)")
 
 
-@dataclass
+@dataclass(eq=False)
 class Part:
     """A trace, the file that it came from, and whether the user named that file."""
 
@@ -163,8 +163,8 @@ def group(parts: list[Part]) -> list[Trace]:
             )
         part.trace.warnings += part.doubts[:1]
         engines.append([part])
-    position = {id(part): index for index, part in enumerate(parts)}
-    engines.sort(key=lambda engine: min(position[id(part)] for part in engine))
+    position = {part: index for index, part in enumerate(parts)}
+    engines.sort(key=lambda engine: min(position[part] for part in engine))
     useful = [engine for engine in engines if not all(part.format.endswith("metadata") for part in engine)]
     traces = [merge([part.trace for part in engine]) for engine in useful or engines]
     in_folder = Counter(engine[0].path.parent for engine in useful)

@@ -12,8 +12,8 @@ MOST_LANES = 14
 
 
 @dataclass
-class Step:
-    """A bar of the waterfall. `left` and `width` are percentages."""
+class WaterfallBar:
+    """`left` and `width` are percentages."""
 
     name: str
     title: str
@@ -23,7 +23,7 @@ class Step:
     kind: str
 
 
-def waterfall(outcome: Outcome) -> list[Step]:
+def waterfall(outcome: Outcome) -> list[WaterfallBar]:
     if outcome.baseline_ms is None or outcome.candidate_ms is None:
         return []
     level = outcome.baseline_ms
@@ -47,7 +47,7 @@ def waterfall(outcome: Outcome) -> list[Step]:
     low = min(span[3] for span in spans)
     scale = 100 / ((max(span[3] + span[4] for span in spans) - low) or 1)
     return [
-        Step(name, title, figure, (left - low) * scale, width * scale, kind)
+        WaterfallBar(name, title, figure, (left - low) * scale, width * scale, kind)
         for name, title, figure, left, width, kind in spans
     ]
 

@@ -21,6 +21,8 @@ class Request:
     colour: bool = False
     invocation: str | None = None
     """The command that asked, for a next step that adds an option to it."""
+    paths: tuple[Path, ...] = ()
+    """The files that the user named, for a next step on the user's own terminal."""
 
     def named_format(self) -> str:
         chosen = self.format or ("text" if self.output is None else None)

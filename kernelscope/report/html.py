@@ -1,6 +1,6 @@
 """One HTML file that works offline."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -91,7 +91,7 @@ def render(result: Analysis | Comparison) -> str:
     )
 
 
-def render_model(result: Lint | Fix, structure: Structure) -> str:
+def render_model(result: Lint | Fix, structure: Structure, styles: Mapping[str, models.NodeStyle] | None = None) -> str:
     faults = result.findings if isinstance(result, Lint) else []
     edits = {"edits": result.edits} if isinstance(result, Fix) else {f"f-{fault.id}": fault.edits for fault in faults}
     symptoms = {
@@ -104,7 +104,7 @@ def render_model(result: Lint | Fix, structure: Structure) -> str:
         symptoms |= dict.fromkeys(result.float_writers, Mark("symptom", "It reads INT8 and writes floats.", "writers"))
     return _page(
         "lint.html" if isinstance(result, Lint) else "fix.html",
-        lambda most: [models.explorer(structure, edits, symptoms, most)],
+        lambda most: [models.explorer(structure, edits, symptoms, most, styles)],
         title=result.model,
         result=result,
         places=models.Places(structure),

@@ -32,11 +32,11 @@ def as_text(result: Lint | Fix, structure: Structure, request: Request) -> str:
             return markdown.render_model(result)
         case "html":
             return html.render_model(result, structure)
-    screen = Screen(request.width, request.colour)
+    screen = Screen(request.width, request.colour, paths=request.paths)
     terminal_models.report(screen, result, request.by)
     return screen.text()
 
 
 def write(result: Lint | Fix, structure: Structure, request: Request) -> None:
     assert request.output is not None
-    write_atomically(request.output, as_text(result, structure, replace(request, colour=False)))
+    write_atomically(request.output, as_text(result, structure, replace(request, colour=False, paths=())))

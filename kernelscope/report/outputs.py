@@ -30,7 +30,8 @@ def _table(result: Analysis | Comparison, by: str | None) -> tables.Table:
 
 
 def _for_terminal(result: Analysis | Comparison, request: Request) -> str:
-    screen, invocation = Screen(request.width, request.colour), request.invocation or phrases.invocation(result)
+    screen = Screen(request.width, request.colour, paths=request.paths)
+    invocation = request.invocation or phrases.invocation(result)
     if isinstance(result, Comparison):
         if request.by == "finding":
             screen.paragraph(result.verdict.text)
@@ -93,4 +94,4 @@ def write(result: Analysis | Comparison, request: Request, inputs: Sequence[Path
         runs = tables.runs_of(result)
         netron.annotate(next((run for run in runs if run.layers), runs[0]), request.model, request.output)
     else:
-        write_atomically(request.output, as_text(result, replace(request, colour=False, invocation=None)))
+        write_atomically(request.output, as_text(result, replace(request, colour=False, invocation=None, paths=())))

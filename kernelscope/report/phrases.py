@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from kernelscope.graph import wording
+from kernelscope.model import commands
 from kernelscope.model.edits import Edit
 from kernelscope.model.results import (
     Analysis,
@@ -273,4 +274,6 @@ def chief_step(analysis: Analysis) -> Step | None:
 
 def invocation(result: Analysis | Outcome) -> str:
     """The command that made a report, without the paths, which a file that is shared must not hold."""
-    return "kernelscope compare BASELINE CANDIDATE" if isinstance(result, Outcome) else "kernelscope analyze PATH"
+    if isinstance(result, Outcome):
+        return commands.spell("compare", commands.BASELINE, commands.CANDIDATE)
+    return commands.spell("analyze", commands.PATH)

@@ -4,8 +4,10 @@ import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from kernelscope.model import commands
 from kernelscope.report import glossary, palette
 from kernelscope.support.text import printable, shorten, shorten_apart
 
@@ -37,9 +39,10 @@ class Screen:
     width: int = 80
     colour: bool = False
     lines: list[str] = field(default_factory=list)
+    paths: Sequence[Path] = ()
 
     def fresh(self) -> "Screen":
-        return Screen(self.width, self.colour)
+        return Screen(self.width, self.colour, paths=self.paths)
 
     def _styled(self, text: str, style: "str | Style | None") -> str:
         if not (self.colour and style and text.strip()):
@@ -65,7 +68,7 @@ class Screen:
 
     def command(self, text: str | None) -> None:
         """Broken only between words, as a shell allows, so that it can be copied."""
-        first, *words = _SHELL_WORD.findall(printable(text or "")) or [""]
+        first, *words = _SHELL_WORD.findall(printable(commands.with_paths(text or "", self.paths))) or [""]
         lines = [f"Next: {first}"]
         for position, word in enumerate(words, 1):
             if len(f"{lines[-1]} {word}") > self.width - (0 if position == len(words) else len(" \\")):

@@ -19,6 +19,11 @@ class Release(NamedTuple):
             return "TensorRT-RTX"
         return f"TensorRT {self.major}" + ("" if self.minor == LAST_MINOR else f".{self.minor}")
 
+    @property
+    def option(self) -> str:
+        """As --tensorrt takes it."""
+        return "rtx" if self.rtx else str(self.major) + ("" if self.minor == LAST_MINOR else f".{self.minor}")
+
     def before(self, major: int, minor: int = 0) -> bool:
         """TensorRT-RTX counts from 1 again, and behaves as the newest."""
         return not self.rtx and (self.major, self.minor) < (major, minor)

@@ -22,7 +22,7 @@ from kernelscope.readers import inputs
 from kernelscope.readers.text.source import ReadOptions
 from kernelscope.support import progress
 from kernelscope.support.errors import KernelscopeError
-from kernelscope.support.files import shown_name
+from kernelscope.support.files import shown_name, shown_path
 from kernelscope.support.text import count, without_home_folders
 from kernelscope.toolchain import gpus
 from kernelscope.workflows import models
@@ -39,6 +39,10 @@ class Options:
     """The model and the options with which `fix` would build the same engines."""
     latency_ms: float | None = None
     gpu: str | None = None
+
+    @property
+    def for_fix(self) -> Sequence[str]:
+        return self.fix_arguments or ([shown_path(self.model)] if self.model else [])
 
 
 def analyze(paths: Sequence[Path], options: Options) -> Analysis:
@@ -67,7 +71,7 @@ def analyze(paths: Sequence[Path], options: Options) -> Analysis:
     return result
 
 
-def compare(baseline: Analysis, candidate: Analysis) -> Comparison:
+def compare(baseline: Analysis, candidate: Analysis, fix_arguments: Sequence[str] = ()) -> Comparison:
     for run in (baseline, candidate):
         if run.engines:
             raise KernelscopeError(
@@ -79,7 +83,10 @@ def compare(baseline: Analysis, candidate: Analysis) -> Comparison:
             raise KernelscopeError(
                 f"{run.name} has no times to compare. {run.headline}.\n{run.next_step or ''}".strip()
             )
-    return Comparison(**asdict(comparing.compare(baseline, candidate)), baseline=baseline, candidate=candidate)
+    outcome = comparing.compare(baseline, candidate, fix_arguments=fix_arguments)
+    return Comparison(
+        **asdict(outcome), baseline=next_steps.in_a_pair(baseline), candidate=next_steps.in_a_pair(candidate)
+    )
 
 
 def _check_options(found: inputs.Inputs, options: Options) -> None:
@@ -141,7 +148,7 @@ def _alone(run: Analysis) -> Case:
 
 def _add_next_steps(run: Analysis, case: Case, options: Options) -> None:
     run.unknowns = list(next_steps.unknowns(case))
-    run.next_command = next_steps.next_command(case, run.findings, options.fix_arguments)
+    run.next_command = next_steps.next_command(case, run.findings, options.for_fix)
 
 
 def _judged(analysis: Analysis, options: Options) -> Analysis:
@@ -163,6 +170,8 @@ def _side_by_side(runs: Sequence[Analysis]) -> Analysis:
     """Separate runs. Only the figures that are defined over the whole input are added up."""
     result = Analysis(engines=[engine for run in runs for engine in _engines_of(run)])
     result.headline = f"{count(len(result.engines), 'engine or run', 'engines or runs')}, each reported on its own"
+    for engine in result.engines:
+        next_steps.among_several(engine)
     result.sources = [source for run in runs for source in run.sources]
     result.warnings = [f"{run.name}: {warning}" for run in runs if run.engines for warning in run.warnings]
     if any(run.totals.kernel_count is not None for run in runs):
@@ -185,8 +194,6 @@ def _planned_comparisons(traces: Sequence[Trace], runs: Sequence[Analysis], opti
     for trace, run in zip(traces, runs, strict=True):
         for name in trace.baselines:
             if name in by_name and not run.engines:
-                outcomes.append(
-                    comparing.compare(by_name[name], run, sweep.larger_batch(run, runs), options.fix_arguments)
-                )
+                outcomes.append(comparing.compare(by_name[name], run, sweep.larger_batch(run, runs), options.for_fix))
                 outcomes[-1].batch = run.variant.batch if run.variant else None
     return outcomes

@@ -1,6 +1,5 @@
 """`kernelscope lint`: what TensorRT will refuse, and what it will run slowly, from the ONNX model alone."""
 
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,10 +8,10 @@ from kernelscope.graph.checks import notes, objections, slow
 from kernelscope.graph.net.index import Net
 from kernelscope.graph.net.patterns import Patterns
 from kernelscope.graph.placement.propagation import Propagation
+from kernelscope.model import commands
 from kernelscope.model.lint import Fault, Lint
 from kernelscope.model.structure import Structure
 from kernelscope.support.errors import KernelscopeError
-from kernelscope.support.files import shown_path
 from kernelscope.support.text import count
 from kernelscope.toolchain.versions import Release
 
@@ -33,8 +32,8 @@ def _verdict(found: list[Fault], release: Release, quantized: str | None) -> str
     return f"No fault was found for {release}."
 
 
-def fix_command(path: Path, *options: str) -> str:
-    return shlex.join(["kernelscope", "fix", shown_path(path), "-o", f"{path.stem}-fixed.onnx", *options])
+def fix_command(path: Path, **options: commands.Option) -> str:
+    return commands.spell("fix", path, output=f"{path.stem}-fixed.onnx", **options)
 
 
 def examine(document: "Document", release: Release) -> tuple[Lint, Structure]:
@@ -52,7 +51,7 @@ def examine(document: "Document", release: Release) -> tuple[Lint, Structure]:
     edits = [edit for fault in found if fault.severity != "note" for edit in fault.edits]
     needs_data = quantized is None or any(edit.action == "add-pair" and not edit.scale_from for edit in edits)
     worthwhile = edits or any(fault.id == "int8-reach" and fault.onnx_nodes for fault in found)
-    command = fix_command(document.path, *(["--calib", "DATA.npy"] if needs_data else []), "--no-measure")
+    command = fix_command(document.path, calib=needs_data and commands.DATA, no_measure=True, tensorrt=release.option)
     result = Lint(
         model=document.path.name,
         tensorrt=str(release),
@@ -61,7 +60,7 @@ def examine(document: "Document", release: Release) -> tuple[Lint, Structure]:
         verdict=_verdict(found, release, quantized),
         findings=found,
         float_writers=[op.name for op in Propagation(net, patterns).float_writers()],
-        next_step=command if worthwhile else shlex.join(["kernelscope", "profile", shown_path(document.path)]),
+        next_step=command if worthwhile else commands.spell("profile", document.path),
     )
     return result, net.structure
 

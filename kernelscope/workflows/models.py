@@ -23,11 +23,15 @@ def structure_of(path: Path) -> Structure:
 
 def attach(analysis: Analysis, structure: Structure, named_by_the_user: Path | None) -> None:
     net = Net(structure)
-    found = slow.placement_faults(net, Patterns(net)) if slow.can_be_placed(net) else None
+    patterns = Patterns(net)
+    found = slow.placement_faults(net, patterns) if slow.can_be_placed(net) else None
+    attention = [
+        op.name for one in patterns.attentions for op in one.ops if op not in one.inside or op.type == "Softmax"
+    ]
     for run in analysis.engines or [analysis]:
         known = [any(step.source == "model" for step in layer.operators) for layer in run.layers if layer.onnx_nodes]
         if not named_by_the_user or sum(known) >= LEAST_KNOWN_LAYERS * len(known):
-            run.model_faults = found
+            run.model_faults, run.attention_nodes = found, attention
         else:
             run.warnings.append(
                 f"{named_by_the_user.name} has nodes of only {sum(known)} of this engine's {len(known)} named layers, "

@@ -1,14 +1,20 @@
 """The page, used in Chromium as a reader would use it."""
 
+import json
 import re
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 import kernelscope
+from kernelscope.report import html
+from kernelscope.report.explorer import models
+from kernelscope.toolchain import versions
+from kernelscope.workflows import linting
 from tests import networks, synthetic
 from tests.browsing import follow_a_finding, in_sight, selected
-from tests.conftest import RUNS, SAMPLES, analyze
+from tests.conftest import RUNS, SAMPLES, SHARED, analyze, finding
 from tests.report.test_reports import HOSTILE, hostile_trace
 from tests.synthetic import FP16_CONV, INT8_CONV, Export, layer
 
@@ -60,18 +66,106 @@ def test_a_finding_leads_to_its_layer_and_neighbours_in_a_long_engine(opened, sc
     follow_a_finding(page)
 
 
-def test_a_transformers_finding_leads_to_every_kernel_of_its_block(opened):
+def test_a_transformers_finding_leads_to_its_kernel_and_on_to_the_block(opened):
     page = opened("analyze", RUNS / "bert-counters/int8-qdq")
     page.locator("[id$=unfused-attention] p a").first.click()
+    blamed = finding(analyze(RUNS / "bert-counters/int8-qdq"), "unfused-attention").details[0].name
+    assert page.inner_text(".panel h3") == blamed and in_sight(page.locator(".kernels tr.selected"))
+    page.locator(".its-layers a").click()
     block = max(analyze(RUNS / "bert-counters/int8-qdq").layers, key=lambda row: len(row.kernels))
     times = [float(text.split()[0]) for text in page.locator(".its-kernels summary b").all_inner_texts()]
     assert len(times) >= len(block.kernels) > 8 and times == sorted(times, reverse=True)
-    assert "compiled as a whole" in page.inner_text(".panel") and in_sight(page.locator(".graph a.selected"))
+    assert "compiled as a whole" in page.inner_text(".panel") and page.locator(".graph a.selected").count() == 1
     page.locator(".its-kernels summary").first.click()
     assert page.locator(".its-kernels [open] mark").inner_text() in page.inner_text(".its-kernels [open] .whole")
     assert re.match(r"Rule [\w-]+ matches the marked part\. \w+", page.inner_text(".its-kernels [open] .why"))
     page.get_by_text("Where else it runs").first.click()
     assert block.name[:20] in page.inner_text(".its-layers") and page.locator(".kernels tr.selected").count() == 1
+
+
+def test_attention_is_named_by_the_model_and_without_it_the_page_asks_for_the_model(opened):
+    folder = RUNS / "bert-counters/int8-qdq"
+    assert re.search(r"Its nodes are \S+MatMul, \S+Softmax", opened("analyze", folder).inner_text("[id$=attention]"))
+    page = opened("analyze", folder / "trace.sqlite.xz", folder / "layers.json.xz")
+    assert "add --model MODEL.onnx" in page.inner_text("[id$=unfused-attention]")
+    assert "kernelscope analyze PATH --model MODEL.onnx" in page.inner_text(".unknowns")
+
+
+def test_the_outlook_names_the_rows_of_the_table_that_it_counts(opened, shared):
+    page = opened("compare", *(SHARED / "models/engines" / name for name in ("bert-fp16", "bert-inputs")))
+    rows = dict(re.findall(r"([\w-]+) .*\s\+([\d.]+) ms", page.inner_text(".waterfall")))
+    outlook = page.get_by_text("would take about").inner_text()
+    assert outlook.startswith(f"Without the {rows.pop('unfused-attention')} ms of unfused-attention")
+    others = float(re.search(r"only if the other losses, ([\d.]+) ms", outlook)[1])
+    assert others == pytest.approx(sum(map(float, rows.values())), abs=0.002)
+
+
+def test_a_comparison_of_exports_asks_for_the_gpu_or_the_log_and_for_two_latencies(opened):
+    for name, time in (("a", 1.0), ("b", 2.0)):
+        synthetic.write(
+            f"{name}.json", json.dumps([{"count": 9}, {"name": "conv", "timeMs": 9 * time, "averageMs": time}])
+        )
+    page = opened("compare", "a.json", "b.json")
+    assert re.search("log.*\nkernelscope compare BASELINE CANDIDATE --gpu NAME", page.inner_text(".next"))
+    assert "kernelscope compare BASELINE CANDIDATE --latency MS,MS" in page.locator("kbd").all_inner_texts()
+    assert "no fast INT8" in opened("compare", "a.json", "b.json", "--gpu", "Nano").inner_text("h1")
+
+
+def test_a_long_table_of_edits_says_that_it_goes_on(opened):
+    page = opened("analyze", long_engine(20))
+    box = page.locator(".edits .scroll")
+    assert box.evaluate("box => box.scrollHeight > box.clientHeight")
+    page.get_by_role("button", name="Show all 20 edits").click()
+    assert box.evaluate("box => box.scrollHeight <= box.clientHeight")
+
+
+@pytest.mark.parametrize("screen", [{}, PHONE], ids=["desktop", "phone"])
+def test_search_finds_a_tensor_and_brings_its_layer_into_sight(opened, screen):
+    page = opened("analyze", long_engine(), **screen)
+    search = page.get_by_label("Search")
+    search.fill("q70")
+    search.evaluate("input => input.scrollIntoView({block: 'end'})")
+    page.keyboard.press("Enter")
+    assert selected(page).startswith("/model.70/") and in_sight(page.locator(".graph a.selected"))
+    expect(search).to_be_focused()
+
+
+def test_sorting_starts_at_the_first_row(opened):
+    box = opened("analyze", long_engine()).locator(".layers")
+    box.evaluate("box => box.scrollTop = 900")
+    box.get_by_role("button", name="layer").click()
+    assert box.evaluate("box => box.scrollTop") == 0
+
+
+def test_the_keyboard_keeps_its_place_through_a_selection(opened):
+    page = opened("analyze", long_engine(4))
+    row, edit, panel = page.locator(".graph a").nth(2), page.locator(".edits a").first, page.locator(".panel")
+    row.press("Enter")
+    expect(row).to_be_focused()
+    page.locator(".producers a").first.press("Enter")
+    expect(panel).to_be_focused()
+    page.get_by_label("Close").press("Enter")
+    expect(row).to_be_focused()
+    for leave in (lambda: page.keyboard.press("Escape"), page.go_back):
+        edit.press("Enter")
+        expect(panel).to_be_focused()
+        leave()
+        expect(edit).to_be_focused()
+    edit.press("Enter")
+    page.get_by_text("See why").first.press("Enter")
+    expect(page.locator(".finding").first).to_be_focused()
+
+
+def test_a_node_takes_a_class_and_a_note(browser):
+    networks.inputs_only("model.onnx")
+    result, structure = linting.lint(Path("model.onnx"), versions.NEWEST)
+    conv = next(node for node in structure.nodes if node.op == "Conv")
+    page = browser.new_page()
+    page.set_content(html.render_model(result, structure, {conv.name: models.NodeStyle("fp16", "<b>too few</b>")}))
+    page.get_by_label("Search").fill(conv.outputs[0])
+    page.get_by_label("Search").press("Enter")
+    assert page.locator(".graph a.selected circle.c-fp16").count() == page.locator(".graph .c-fp16").count() == 1
+    assert page.locator(".node-note").all_text_contents() == ["<b>too few</b>"] * 2
 
 
 def test_the_edits_can_be_copied(opened):
@@ -145,7 +239,7 @@ def test_timeline_bars_name_their_kernels_and_take_the_keyboard(opened):
     for key in ("ArrowRight", "Enter"):
         page.keyboard.press(key)
     assert f"{FP16_CONV}_151," in page.inner_text(".pointed")
-    assert page.inner_text(".its-kernels .selected .whole") == f"{FP16_CONV}_151"
+    assert page.inner_text(".panel h3") == f"{FP16_CONV}_151"
 
 
 def test_a_layer_has_one_time(opened):

@@ -49,6 +49,8 @@ class Item(Row, kw_only=True):
 
     op: str
     flow: str = ""
+    note: str = ""
+    """Stands after the name in the graph, and in the panel."""
     carries: str = "unknown"
     lane: int = 0
     producers: list[int] = []
@@ -104,6 +106,10 @@ def change(edit: Edit, anchor: str) -> Mark:
 
 def facts(*pairs: tuple[str, str | None]) -> list[tuple[str, str]]:
     return [(title, plain(text)) for title, text in pairs if text]
+
+
+def aliases(name: str, *others: str | None) -> list[str]:
+    return [plain(other) for other in dict.fromkeys(others) if other and other not in name]
 
 
 def tensor(name: str, dtype: str, shape: Sequence[int] | None) -> str:

@@ -20,15 +20,24 @@ MOST_OPERATORS = 3
 
 
 class Places:
-    """Which layer an edit is at."""
+    """Which layer an edit is at, and which kernel a finding blames."""
 
-    def __init__(self, layers: Sequence[Layer]) -> None:
-        ranked = sorted(enumerate(layers), key=lambda entry: entry[1].class_ != "reformat")
+    def __init__(self, run: Analysis) -> None:
+        kernel_at = {(kernel.name, kernel.precision): index for index, kernel in enumerate(run.kernels)}
+        self._kernels = {
+            (cost.layer_index, cost.kernel): kernel_at.get((cost.kernel, cost.precision))
+            for cost in run.costs
+            if cost.kernel
+        }
+        ranked = sorted(enumerate(run.layers), key=lambda entry: entry[1].class_ != "reformat")
         self._nodes = {node: index for index, layer in ranked for node in layer.onnx_nodes}
         self._tensors = {tensor.name: index for index, layer in ranked for tensor in layer.outputs}
 
     def of(self, edit: Edit) -> int | None:
         return self._nodes.get(edit.node) if edit.node else self._tensors.get(edit.tensor or "")
+
+    def kernel(self, layer_index: int | None, name: str | None) -> int | None:
+        return self._kernels.get((layer_index, name or ""))
 
 
 class _Rulings:
@@ -53,8 +62,8 @@ class _Rulings:
         return Ruling((name[:start], name[start:end], name[end:]), plain(why))
 
 
-def _marks(findings: Mapping[str, Finding], layers: Sequence[Layer]) -> dict[int, list[Mark]]:
-    marks, places = defaultdict(list), Places(layers)
+def _marks(findings: Mapping[str, Finding], layers: Sequence[Layer], places: Places) -> dict[int, list[Mark]]:
+    marks = defaultdict(list)
     for anchor, finding in findings.items():
         for edit in finding.edits:
             if (index := places.of(edit)) is not None:
@@ -106,11 +115,14 @@ def _kernel(index: int, kernel: Kernel, rulings: _Rulings) -> KernelRow:
 
 def explorer(run: Analysis, id: str, findings: Mapping[str, Finding], most: int) -> Explorer:
     """`findings` are by their anchors. Past `most` rows, the marked and the costliest are kept."""
-    rulings, marks = _Rulings(run.rules), _marks(findings, run.layers)
-    kernel_at = {(kernel.name, kernel.precision): index for index, kernel in enumerate(run.kernels)}
+    places = Places(run)
+    rulings, marks = _Rulings(run.rules), _marks(findings, run.layers, places)
+    edited = defaultdict(list)
+    for edit in (edit for finding in findings.values() for edit in finding.edits):
+        edited[places.of(edit)].append(edit.tensor)
 
     def kernel_of(cost: Cost | None) -> int | None:
-        return kernel_at.get((cost.kernel, cost.precision)) if cost and cost.kernel else None
+        return places.kernel(cost.layer_index, cost.kernel) if cost else None
 
     kernels_in = defaultdict(list)
     for cost in sorted(run.costs, key=lambda cost: -cost.time_ms):
@@ -126,7 +138,10 @@ def explorer(run: Analysis, id: str, findings: Mapping[str, Finding], most: int)
             kind=display(layer.class_), role=layer.role, flow=plain(phrases.flow(layer)),
             carries=palette.known(layer.outputs[0].dtype if layer.outputs else layer.output or ""),
             producers=layer.producers, marks=marks.get(index, []), kernels=kernels_in.get(index, []),
-            aliases=[plain(name) for name in (*layer.onnx_nodes, layer.tactic or "") if name not in layer.name],
+            aliases=data.aliases(
+                layer.name, *layer.onnx_nodes, layer.tactic, *edited[index],
+                *(tensor.name for tensor in (*layer.inputs, *layer.outputs)),
+            ),
             facts=_layer_facts(layer, conversions.get(index)),
             ruling=rulings.of(layer.tactic, None if layer.kernels else layer.rule),
         )

@@ -9,12 +9,25 @@ class Explorer {
     const input = root.querySelector("input");
     input.addEventListener("input", () => this.search(input.value));
     input.addEventListener("keydown", (event) => event.key === "Enter" && this.nextMatch());
+    const panel = root.querySelector(".panel");
+    panel.addEventListener("keydown", (event) => event.key === "Escape" && go(this.address(), panel));
   }
 
   zoom(view) { return this.root.querySelector(`[data-zooms=${view}]`); }
   address(item, kernel) { return `#${this.data.id}${item === undefined ? "" : `-l${item}`}${kernel === undefined ? "" : `-k${kernel}`}`; }
   itemLink(index) { return html("a", { href: this.address(index) }, this.items.get(index).label); }
   kernelLink(index) { return html("a", { href: this.address(undefined, index) }, this.kernels.get(index).label); }
+
+  // A compiled block can hold hundreds of kernels, so one of them is shown on its own.
+  isOfAKernel({ item, kernel }) { return this.kernels.has(kernel) && (this.items.get(item)?.op ?? "block") === "block"; }
+
+  // Scrolls the page to the view of what is selected, unless all of that view is in sight.
+  bringIntoSight(always) {
+    const box = this.root.querySelector(this.isOfAKernel(this.selection) ? ".kernels" : ".graph") ?? this.root;
+    const { top, bottom } = box.getBoundingClientRect(), panel = this.root.querySelector(".panel").getBoundingClientRect();
+    const floor = panel.left < box.getBoundingClientRect().right ? Math.min(innerHeight, panel.top) : innerHeight;
+    if (always || top < this.root.querySelector(".search").getBoundingClientRect().bottom || bottom > floor) box.scrollIntoView();
+  }
 
   select(selection) {
     this.selection = selection;
@@ -29,7 +42,7 @@ class Explorer {
       .sort((a, b) => (b.name.toLowerCase() === phrase) - (a.name.toLowerCase() === phrase))
       .map((row) => row.index);
     const own = (row) => [row.name, row.kind, row.role].join(" ");
-    const ofAnItem = (item) => [own(item), item.op, ...item.aliases, ...item.kernels.map(([index]) => this.kernels.get(index)?.name)].join(" ");
+    const ofAnItem = (item) => [own(item), item.op, item.note, ...item.aliases, ...item.kernels.map(([index]) => this.kernels.get(index)?.name)].join(" ");
     this.found = phrase ? { items: matching(this.data.items, ofAnItem), kernels: matching(this.data.kernels, own) } : null;
     const counts = this.found && [[this.found.items, this.items, this.data.noun], [this.found.kernels, this.kernels, "kernel"]]
       .filter(([, all]) => all.size).map(([some, all, noun]) => `${some.length} of ${counted(all.size, noun)}`);
@@ -41,5 +54,7 @@ class Explorer {
     const after = (indices, current) => indices[(indices.indexOf(current) + 1) % indices.length];
     if (this.found?.items.length) go(this.address(after(this.found.items, this.selection.item)), this.root);
     else if (this.found?.kernels.length) go(this.address(undefined, after(this.found.kernels, this.selection.kernel)), this.root);
+    else return;
+    this.bringIntoSight();
   }
 }

@@ -6,7 +6,7 @@ function graphView(box, explorer) {
   const widest = (key) => items.reduce((most, item) => Math.max(most, String(item[key]).length), 0) * LETTER;
   const markX = 24 + LANE * items.reduce((most, item) => Math.max(most, item.lane), 0);
   const timeX = markX + 24 + widest("time"), opX = timeX + 10, nameX = opX + widest("op") + 22;
-  const width = nameX + widest("label") + 10, height = ROW * items.length;
+  const noteX = nameX + widest("label") + 14, width = noteX + widest("note"), height = ROW * items.length;
   const edges = new Map(items.map((item) => [item.index, []]));
   const lines = items.flatMap((item) => item.producers.filter((index) => place.has(index)).map((index) => {
     const from = place.get(index), to = place.get(item.index), bend = to.y - ROW / 2;
@@ -19,11 +19,12 @@ function graphView(box, explorer) {
     const { x, y } = place.get(item.index);
     const text = (at, name, content) => svg("text", { x: at, y: y + 4, class: name }, content);
     return [item.index, svg("a", { href: explorer.address(item.index) },
-      svg("title", {}, `${item.name}\n${item.kind} ${item.flow}`),
+      svg("title", {}, `${item.name}\n${item.kind} ${item.flow} ${item.note}`),
       svg("rect", { y: y - ROW / 2, width: "100%", height: ROW }),
       svg("circle", { class: `c-${item.colour}`, cx: x, cy: y, r: 5.5 }),
       markKinds(item).map((kind) => (kind === "change" ? text(markX, kind, "◆") : text(markX + 11, kind, "○"))),
-      text(timeX, "time", item.time), text(opX, "op", item.op), text(nameX, "", item.label))];
+      text(timeX, "time", item.time), text(opX, "op", item.op), text(nameX, "", item.label),
+      item.note && text(noteX, "node-note", item.note))];
   }));
   const picture = svg("svg", { viewBox: `0 0 ${width} ${height}`, width, height }, lines, [...rows.values()]);
   box.append(picture);

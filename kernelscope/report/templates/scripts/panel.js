@@ -27,6 +27,7 @@ function panelView(box, explorer) {
   const ofAnItem = (item, kernel) => [
     html("h3", {}, item.name),
     html("p", {}, html("b", {}, item.op), " ", chip(item), item.time && ` · ${item.time} ms`, item.flow && ` · ${item.flow}`),
+    item.note && html("p", { class: "node-note" }, item.note),
     item.marks.map((mark) => html("p", { class: "marked" }, html("span", { class: `mark ${mark.kind}` }), mark.text, " ",
       html("a", { href: `#${mark.anchor}` }, "See why"))),
     part(hasTensors ? "Producers" : "Runs after", "producers", item.producers.map(neighbour)),
@@ -36,16 +37,17 @@ function panelView(box, explorer) {
       item.kernels.map(kernelEntry(kernel ?? (item.kernels.length === 1 ? item.kernels[0][0] : undefined)))),
     factList(item), item.ruling && html("h4", {}, "Tactic: the kernel that TensorRT chose"), ruling(item),
   ];
-  const ofAKernel = (kernel) => [
+  const ofAKernel = (kernel, block) => [
     html("h3", {}, kernel.name),
     html("p", {}, chip(kernel), ` · ${kernel.role} · ${kernel.time} ms in ${counted(kernel.calls, "call")}, warm-up included`),
+    block && html("p", {}, "In one inference of its block: ", block.kernels.find(([index]) => index === kernel.index)?.[1]),
     ruling(kernel), factList(kernel),
     part("Runs in", "its-layers", items.filter((item) => item.kernels.some(([index]) => index === kernel.index)).map((item) => neighbour(item.index))),
   ];
   return {
     select({ item, kernel }) {
-      const content = explorer.items.has(item) ? ofAnItem(explorer.items.get(item), kernel)
-        : explorer.kernels.has(kernel) && ofAKernel(explorer.kernels.get(kernel));
+      const content = explorer.isOfAKernel({ item, kernel }) ? ofAKernel(explorer.kernels.get(kernel), explorer.items.get(item))
+        : explorer.items.has(item) && ofAnItem(explorer.items.get(item), kernel);
       const idle = item === undefined ? `Select a ${items.length ? noun : "kernel"} anywhere on the page to see it here.` : `That ${noun} is left out of this page.`;
       box.classList.toggle("idle", !content);
       box.replaceChildren(html("div", {}, ...(content

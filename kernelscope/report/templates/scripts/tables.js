@@ -12,6 +12,7 @@ function tableView(box, rows, columns, key) {
     headings[position].setAttribute("aria-sort", sign < 0 ? "descending" : "ascending");
     const sorted = [...rows].sort((a, b) => sign * ((by(a) > by(b)) - (by(a) < by(b))));
     filled(body, {}, sorted.map((row) => lines.get(row.index)));
+    box.scrollTop = 0;
   };
   headings.forEach((heading, position) => heading.firstChild.addEventListener("click", () => sort(position)));
   box.append(html("table", {}, html("thead", {}, html("tr", {}, headings)), body));
@@ -43,6 +44,16 @@ const kernelTable = (box, explorer) => tableView(box, explorer.data.kernels, [
   column("kernel", "name", (kernel) => explorer.kernelLink(kernel.index)),
   column("calls", "calls"), column("class", "kind", chip), column("role", "role"),
 ], { noun: "kernel", one: "kernel", many: "kernels" });
+
+for (const button of document.querySelectorAll(".unfold")) {
+  const invitation = button.textContent;
+  button.addEventListener("click", () => {
+    const folded = button.closest(".edits").classList.toggle("folded");
+    button.textContent = folded ? invitation : "Show fewer";
+    button.setAttribute("aria-expanded", !folded);
+    if (folded) button.scrollIntoView({ block: "nearest" });
+  });
+}
 
 // A spreadsheet would run a cell that starts like a formula.
 const asCell = (cell) => cell.textContent.replace(/^(?=\s*[=+@-])/, "'");
