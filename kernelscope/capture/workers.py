@@ -18,6 +18,7 @@ from kernelscope.capture.worker.jobs import JOB_FILE, POLL_S, RESULT_FILE, Compl
 from kernelscope.support.errors import MissingRequirement
 from kernelscope.support.files import find_program, write_atomically
 
+PYTHON_VARIABLE = "KERNELSCOPE_PYTHON"
 # The other interpreter must see the worker's folder, but none of this one's packages.
 _BOOTSTRAP = """
 import importlib, importlib.util, sys
@@ -35,11 +36,13 @@ _NEEDED_VARIABLES = re.compile(
 
 
 def interpreter(given: Path | None) -> str:
+    if given is None and (named := os.environ.get(PYTHON_VARIABLE)):
+        given = Path(named)
     if given is None:
         return sys.executable
     if found := find_program(given):
         return str(found)
-    raise MissingRequirement(f"--python {given} is not a program that can be run.\nCheck the path.")
+    raise MissingRequirement(f"{given} is not a program that can be run.\nCheck --python and {PYTHON_VARIABLE}.")
 
 
 def _last_words(status: int, printed: str) -> str:

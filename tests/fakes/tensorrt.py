@@ -35,11 +35,19 @@ NetworkDefinitionCreationFlag = IntEnum("NetworkDefinitionCreationFlag", "EXPLIC
 ProfilingVerbosity = IntEnum("ProfilingVerbosity", "LAYER_NAMES_ONLY NONE DETAILED")
 TensorIOMode = IntEnum("TensorIOMode", "INPUT OUTPUT")
 TensorLocation = IntEnum("TensorLocation", "DEVICE HOST")
+LayerType = IntEnum("LayerType", "CONVOLUTION MATRIX_MULTIPLY DEQUANTIZE OTHER")
 LayerInformationFormat = IntEnum("LayerInformationFormat", "JSON")
 
 
 class ILogger:
     Severity = IntEnum("Severity", "ERROR INFO VERBOSE")
+
+
+class Logger:
+    ERROR = ILogger.Severity.ERROR
+
+    def __init__(self, severity):
+        self.log = lambda severity, message: None
 
 
 class IInt8EntropyCalibrator2:
@@ -66,6 +74,10 @@ def _tensors(values):
 def _inputs(model):
     stored = {tensor.name for tensor in model.graph.initializer}
     return _tensors(value for value in model.graph.input if value.name not in stored)
+
+
+def init_libnvinfer_plugins(logger, namespace):
+    return True
 
 
 class IExecutionContext:
@@ -122,8 +134,9 @@ class OnnxParser:
                 self.errors.append(SimpleNamespace(desc=lambda: "Plugin not found", node=lambda index=index: index))
         inputs = list(_inputs(model).values())
         kinds = {"Conv": "CONVOLUTION", "MatMul": "MATRIX_MULTIPLY", "Gemm": "MATRIX_MULTIPLY"}
+        kinds["DequantizeLinear"] = "DEQUANTIZE"
         layers = [
-            SimpleNamespace(name=node.name, type=SimpleNamespace(name=kinds.get(node.op_type, "")), precision=None)
+            SimpleNamespace(name=node.name, type=LayerType[kinds.get(node.op_type, "OTHER")], precision=None)
             for node in model.graph.node
         ]
         network.num_inputs, network.get_input = len(inputs), inputs.__getitem__

@@ -28,7 +28,8 @@ pagelocked_zeros = np.zeros
 
 
 def Device(index):
-    return SimpleNamespace(retain_primary_context=lambda: SimpleNamespace(push=_nothing, pop=_nothing))
+    context = SimpleNamespace(push=_nothing, pop=_nothing)
+    return SimpleNamespace(name=lambda: "Test GPU", retain_primary_context=lambda: context)
 
 
 def Stream():
@@ -60,7 +61,7 @@ def to_device(content):
 def memcpy_htod_async(device, host, stream):
     global uploads
     uploads += 1
-    memory[int(device)][: host.nbytes] = host.view("u1")
+    memory[int(device)][: host.nbytes] = host.reshape(-1).view("u1")
 
 
 def memcpy_dtoh_async(host, device, stream=None):
