@@ -61,34 +61,15 @@ class Sqlite:
             return [dict(zip(present, row, strict=True)) for row in found]
 
     def batches(self, table: str, columns: Mapping[str, int | str], where: Sequence[Condition] = ()) -> Iterator[Any]:
-        import adbc_driver_manager
-        import adbc_driver_sqlite
-        import pyarrow as pa
+        from kernelscope.readers.databases.scanning import Scan
 
-        # The driver takes a column's type from its first rows, so a null must not stand there.
-        with self.connect() as plain:
-            never_null = {
-                row[0] for row in plain.execute("SELECT name FROM pragma_table_info(?) WHERE [notnull]", (table,))
-            }
-        sources = {name: f"[{name}]" for name in columns} | {GRID_BLOCKS: f"CAST({' * '.join(_GRID)} AS INTEGER)"}
-        selected = ", ".join(
-            sources[name] if name in never_null else f"IFNULL({sources[name]}, {null!r}) AS [{name}]"
-            for name, null in columns.items()
-        )
-        conditions = " AND ".join(f"[{name}] {test} {value:d}" for name, test, value in where) or "1"
-        try:
-            with (
-                adbc_driver_sqlite.connect(self._uri) as database,
-                adbc_driver_manager.AdbcConnection(database) as connection,
-                adbc_driver_manager.AdbcStatement(connection) as statement,
-            ):
-                statement.set_options(**{"adbc.sqlite.query.batch_rows": str(BATCH_ROWS)})
-                statement.set_sql_query(f"SELECT {selected} FROM [{table}] WHERE {conditions}")
-                stream, _ = statement.execute_query()
-                with pa.RecordBatchReader.from_stream(stream) as reader:
-                    yield from (batch for batch in reader if batch.num_rows)
-        except (adbc_driver_manager.Error, pa.ArrowException, OSError) as error:
-            raise sqlite3.DatabaseError(str(error)) from None
+        sources = {name: f"[{name}]" for name in columns}
+        if GRID_BLOCKS in columns:
+            sources[GRID_BLOCKS] = f"CAST({' * '.join(_GRID)} AS INTEGER)"
+        with self.connect() as connection:
+            scan = Scan(self._uri, connection, table, sources, columns, BATCH_ROWS)
+            conditions = [f"[{name}] {test} {value:d}" for name, test, value in where]
+            yield from scan.where(conditions) if conditions else scan.whole()
 
 
 @contextmanager
