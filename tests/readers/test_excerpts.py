@@ -115,6 +115,17 @@ def test_only_the_table_of_kernels_holds_kernels(run, other):
     assert run("analyze", write("alone.txt", "\n".join(old_table(*other)))).status == 2
 
 
+def test_system_calls_without_a_title_or_a_header_are_no_kernels():
+    kernels = old_table("CUDA Kernel", "Instances", [INT8_CONV, FP16_CONV])
+    result = pasted(kernels, old_table(*OTHER_TABLES["untitled"])[2:])
+    assert {kernel.name for kernel in result.kernels} == {INT8_CONV, FP16_CONV}
+
+
+def test_a_remark_after_a_timed_name_does_not_hide_it():
+    lines = ["Reformatting CopyNode for Input Tensor 0 to a1 0.2ms  <-- why?", "a1 + b2 1.1ms (INT8)", "c3 0.7ms"]
+    assert pasted(["It took 2.0ms in all", *lines]).totals.layer_time_ms == pytest.approx(2.0)
+
+
 def test_a_table_without_totals_multiplies_its_averages():
     result = pasted(["Instances,Avg (us),Name", f"10,2.5,{INT8_CONV}", f"4,1.0,{FP16_CONV}"])
     assert result.totals.kernel_time_ns == 29_000 and "rounded average" in result.warnings[0]

@@ -53,6 +53,18 @@ def test_a_run_that_lost_the_gpu_fails_although_it_says_passed(run):
     assert status == 1 and "illegal memory access" in said
 
 
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [
+        ("[executionContext.cpp::executeInternal::667] Error Code 1: Cuda Runtime (out of memory)", 1),
+        ("IExecutionContext::enqueueV3: Error Code 3: API Usage Error (Parameter check failed)", 1),
+        ("[resources.cpp::~ScopedCudaEvent::24] Error Code 1: Cuda Runtime (driver shutting down)", 0),
+    ],
+)
+def test_an_inference_that_failed_spoils_the_times(run, error, status):
+    assert checked(run, f"{AVERAGES}{STAMP} [E] Error[1]: {error}\n{BASE[len(AVERAGES) :]}")[0] == status
+
+
 def test_a_crash_after_the_last_line_is_one_of_the_teardown(run):
     assert checked(run, BASE + "Segmentation fault (core dumped)\n")[0] == 0
 

@@ -91,7 +91,7 @@ class Table:
         return (
             cut_tables.exceeds_the_whole(self._percent_sum + percent, len(self._rows))
             and 0 < percent < 100
-            and (is_apart or row.get("name") == self._rows[0]["name"])
+            and (is_apart or row.get("name") == self._rows[0]["name"] or bool(_SYSTEM_CALL.match(row.get("name", ""))))
             and " ".join(line.split()) not in self._seen
         )
 
@@ -273,9 +273,10 @@ class Table:
 
     def _keep_gpu_rows(self) -> None:
         """Only "Instances" and nvprof's types say that a table is one of kernels. Elsewhere the names must."""
-        if self.header.counts_instances:
-            return
         calls = sum(bool(_SYSTEM_CALL.match(row["name"])) for row in self._rows)
+        # Rows that lost their own header stand under that of the kernels.
+        if self.header.counts_instances and (calls < 2 or 2 * calls <= len(self._rows)):
+            return
         is_typed = "type" in self.header.keys
         self._keep(
             [

@@ -12,12 +12,18 @@ _CRASH = re.compile(
     r"Assertion .* failed|Segmentation fault|\(core dumped\)|terminate called|C(?:uda|UDA) (?:failure|error)"
     r"|(?:^|: +\d+ |\]\+? +)(?:Aborted|Killed|Terminated|Bus error|Illegal instruction|Floating point exception)\b|^\^C"
     r"|exit(?:ed with)? (?:code|status):? 1[2-4]\d\b|OOMKilled|oom[-_]kill|\*\*\* .* CANCELLED"
+    r"|^(?:free|malloc|munmap_chunk)\(\): |double free or corruption|^KeyboardInterrupt|^make.*: \*\*\* .* Error \d"
 )
 _LOST_THE_GPU = re.compile(
     r"illegal (?:memory access|instruction) was|misaligned address|unspecified launch failure|device-side assert"
     r"|launch timed out|uncorrectable ECC|Error occurred during inference"
 )
 """After one of these no kernel runs, although some versions go on to print times and PASSED."""
+_OF_AN_INFERENCE = re.compile(
+    r"Error Code 1: (?:Cuda|Cask|Myelin|Cudnn|Cublas)|(?i:executionContext)\S*::(?:enqueue|execute)"
+)
+"""An inference that fails is over quickly, so it flatters the times. trtexec does not always stop for it."""
+_OF_THE_TEARDOWN = re.compile(r"::~|driver shutting down|context is destroyed|deallocate|destroy")
 _OF_THE_PARSER = re.compile(
     r"While parsing node number|In node -?\d+|Failed to parse (?:onnx|ONNX)|Could not parse ONNX"
     r"|ModelImporter\.cpp.*ERROR|In function import|Parsing model failed|(?:INVALID|UNSUPPORTED)_(?:NODE|GRAPH)"
@@ -62,7 +68,8 @@ class Ending:
             self._nodes.append(node[1])
         if not is_logged and ("[" in prefix or not _ANY.search(line)):
             return
-        if _LOST_THE_GPU.search(line):
+        spoils_the_times = self._has_run and _OF_AN_INFERENCE.search(line) and not _OF_THE_TEARDOWN.search(line)
+        if spoils_the_times or _LOST_THE_GPU.search(line):
             self._fatal = self._fatal or line
         self._first_error = self._first_error or line
         self._crashed |= not is_logged and bool(_CRASH.search(line))

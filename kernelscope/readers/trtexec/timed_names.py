@@ -15,6 +15,17 @@ _LIKE_A_NODE = re.compile(r"/|[a-z]_?\d|\.", re.I)
 FEWEST_TIMED_NAMES = 3
 
 
+def _timed_name(line: str) -> re.Match[str] | None:
+    """A remark may follow the time, but only where the name is surely a layer's: prose has times in it too."""
+    if line.endswith("ms"):
+        return _TIMED_NAME.fullmatch(line)
+    found = _TIMED_NAME.match(line)
+    if not found or not line[found.end()].isspace() or re.search(r"\d ?ms", line[found.end() :]):
+        return None
+    are_nodes = all(" " not in part and _LIKE_A_NODE.search(part) for part in found[1].split(" + "))
+    return found if are_nodes or naming.is_own_layer(found[1]) else None
+
+
 @dataclass
 class _Inference:
     precisions: frozenset[str] = frozenset()
@@ -32,7 +43,7 @@ class TimedNames:
         """A row that equals the sum of those above it. If its inference ends there, it is their total."""
 
     def add_line(self, line: str) -> None:
-        found = _TIMED_NAME.fullmatch(line) if line.endswith("ms") and len(line) < 2000 else None
+        found = _timed_name(line) if "ms" in line and len(line) < 2000 else None
         if _END_OF_INFERENCE.match(line):
             self._is_marked |= line.startswith("Time over")
             self._last_sum = None
