@@ -140,7 +140,10 @@ class Sketch:
         blocked, rows = self._take(ON_MATRICES), self._reshaped(x, [2, 4, 64])
         for shape in ([64, 32], [32, 64]):
             weights = self._blocked(blocked, shape) if blocked else self.weights(shape, 1)
-            rows, blocked = self._node("MatMul", rows if blocked else self._pair(rows, self._factors(0.04)), weights), None
+            rows, blocked = (
+                self._node("MatMul", rows if blocked else self._pair(rows, self._factors(0.04)), weights),
+                None,
+            )
         return self._reshaped(rows, IMAGE)
 
     def gemm(self, x: str) -> str:

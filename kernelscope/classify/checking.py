@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelscope.classify.kernels import Classifier, demangle
-from kernelscope.classify.rules import AXES, LayerRule, Rule, Rulebook, read_file, shipped_files, user_files
+from kernelscope.classify.rules import AXES, LayerRule, Rule, Rulebook, read_file, shipped_files
 from kernelscope.support.errors import KernelscopeError
+from kernelscope.toolchain.rule_files import user_files
 
 
 @dataclass
@@ -35,6 +36,7 @@ def check(given: Sequence[Path]) -> Checked:
         wanted = [file for file in judged if not named or {file.resolve(), file.resolve().parent} & named]
         chosen = {rule.file for file in wanted for rule in by_file[file].kernels}
         chosen |= {rule.file for file in wanted for rule in by_file[file].layers}
+        result.rules += sum(len(by_file[file].facts) for file in wanted)
         every: list[Rule | LayerRule] = [*classifier.rules, *classifier.book.layers]
         for index, rule in enumerate(every):
             if rule.file in chosen:

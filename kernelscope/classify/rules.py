@@ -1,7 +1,6 @@
-"""The rule format, and where rule files are found."""
+"""The format of the rules for kernels and layers."""
 
 import difflib
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -10,14 +9,13 @@ import msgspec
 
 from kernelscope.model.vocabulary import Precision, Role, Unit
 from kernelscope.support.errors import KernelscopeError
-from kernelscope.support.text import decode
+from kernelscope.toolchain import facts, rule_files
+from kernelscope.toolchain.facts import Row
 
 Axis = Literal["role", "precision", "unit", "output", "weight_type"]
 AXES: tuple[Axis, ...] = get_args(Axis)
 Subject = Literal["type", "name", "operator"]
 SUBJECTS: tuple[Subject, ...] = get_args(Subject)
-PROJECT_FOLDER = Path(".kernelscope/rules")
-LARGEST_FILE_BYTES = 4 << 20
 
 _CHOICES = {"role": Role, "unit": Unit, "only_roles": Role} | dict.fromkeys(
     ("precision", "output", "weight_type"), Precision
@@ -82,68 +80,31 @@ class Rulebook(msgspec.Struct):
     layers: list[LayerRule] = []
     node_words: dict[str, str] = {}
     """The operator type that a word in a node's name stands for."""
+    facts: list[Row] = []
 
     def __add__(self, later: "Rulebook") -> "Rulebook":
-        return Rulebook(self.kernels + later.kernels, self.layers + later.layers, later.node_words | self.node_words)
+        words = later.node_words | self.node_words
+        return Rulebook(self.kernels + later.kernels, self.layers + later.layers, words, self.facts + later.facts)
 
 
 def shipped_files() -> list[Path]:
-    package = Path(__file__).resolve().parents[1]
-    folder = package / "shipped_rules"
-    if not folder.is_dir():  # a checkout
-        folder = package.parent / "rules"
+    folder = rule_files.shipped_folder()
     lines = (folder / "order.txt").read_text(encoding="utf-8").splitlines()
     return [folder / line for line in lines if line and not line.startswith("#")]
-
-
-def user_files(given: Sequence[Path]) -> list[Path]:
-    """`--rules` as given, then the project's folder, then the user's; by name within a folder."""
-    from platformdirs import user_config_path
-
-    files = [file for path in given for file in (sorted(path.glob("*.toml")) if path.is_dir() else [path])]
-    for folder in (PROJECT_FOLDER, user_config_path("kernelscope", appauthor=False) / "rules"):
-        files += sorted(folder.glob("*.toml"))
-    first_seen: dict[Path, Path] = {}
-    for file in files:
-        first_seen.setdefault(file.resolve(), file)
-    return list(first_seen.values())
-
-
-def _document(path: Path, shown: str, *, shipped: bool) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            data = file.read(LARGEST_FILE_BYTES + 1)
-        if len(data) > LARGEST_FILE_BYTES:
-            raise KernelscopeError(
-                f"{shown} is over {LARGEST_FILE_BYTES >> 20} MiB, too large for a rule file. Check the path."
-            )
-        document: dict[str, Any] = msgspec.toml.decode(data if shipped else _as_typed(decode(data, shown)))
-    except OSError as error:
-        raise KernelscopeError(f"{shown} could not be read: {error.strerror}. Check the path.") from None
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise KernelscopeError(
-            f"{shown} is not valid TOML: {error}. Write patterns in straight single quotes: match = '\\d+'."
-        ) from None
-    for key, value in document.items():
-        if not isinstance(value, {"rule": list, "layer": list, "node-words": dict}.get(key, ())):
-            shown_key = f"[{key}]" if isinstance(value, dict) else key
-            raise KernelscopeError(
-                f"{shown} has the unknown key {shown_key!r}. Start each rule with the line [[rule]]."
-            )
-    return document
 
 
 def read_file(path: Path, *, shipped: bool = False) -> tuple[Rulebook, list[str]]:
     """The file's good rules, and a message for each fault."""
     shown = f"rules/{path.name}" if shipped else str(path)
-    book, faults = Rulebook(), []
+    book = Rulebook()
     try:
-        document = _document(path, shown, shipped=shipped)
+        document = rule_files.read(path, shown, shipped=shipped)
         words = msgspec.convert(document.get("node-words", {}), dict[str, list[str]])
     except KernelscopeError as error:
         return book, [str(error)]
     except msgspec.ValidationError as error:
         return book, [f'{shown}, [node-words]: {error}. Write each line as Add = ["add", "plus"].']
+    book.facts, faults = facts.rows_of(document.get("fact", []), shown)
     book.node_words = {word.lower(): op for op, listed in words.items() for word in listed}
     kinds: list[tuple[str, Any, Any, list[Any]]] = [
         ("rule", RuleSpec, Rule, book.kernels),
@@ -162,11 +123,6 @@ def read_file(path: Path, *, shipped: bool = False) -> tuple[Rulebook, list[str]
             except (msgspec.ValidationError, ValueError) as error:
                 faults.append(f"{shown}, {key} {name}: {error}.")
     return book, faults
-
-
-def _as_typed(text: str) -> str:
-    """Without what copying from a web page adds: code fences and no-break spaces."""
-    return re.sub(r"(?m)^```\w*$", "", re.sub(r"\r\n?", "\n", text)).replace("\u00a0", " ")
 
 
 def _validated(table: Any, kind: type[RuleSpec | LayerRuleSpec], shipped: bool) -> RuleSpec | LayerRuleSpec:
@@ -197,7 +153,7 @@ def _validated(table: Any, kind: type[RuleSpec | LayerRuleSpec], shipped: bool) 
 
 def load(given: Sequence[Path] = ()) -> Rulebook:
     rules = Rulebook()
-    for shipped, files in ((False, user_files(given)), (True, shipped_files())):
+    for shipped, files in ((False, rule_files.user_files(given)), (True, shipped_files())):
         for file in files:
             found, faults = read_file(file, shipped=shipped)
             if faults:

@@ -9,6 +9,12 @@ from kernelscope.cli import options
 def lint(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX model, quantized or not.")],
     tensorrt: options.TensorRT = None,
+    shapes: options.Shapes = None,
+    rules: options.Rules = None,
+    parser: Annotated[
+        bool,
+        typer.Option("--parser/--no-parser", help="Also ask the installed TensorRT's parser, if it is that version."),
+    ] = True,
     by: options.EveryEdit = None,
     format: options.ModelReportFormat = None,
     output: Annotated[
@@ -22,11 +28,13 @@ def lint(
       kernelscope lint model.onnx
       kernelscope lint model.onnx --tensorrt 8.6 --by edit
     """
+    from kernelscope.capture.request import parse_shapes
     from kernelscope.cli import model_results
     from kernelscope.toolchain import versions
     from kernelscope.workflows import linting
 
     asked = model_results.request(format, output, by, [model])
-    result, structure = linting.lint(model, versions.chosen(tensorrt))
+    release = versions.chosen(tensorrt, rules or ())
+    result, structure = linting.lint(model, release, parse_shapes(shapes, "--shapes"), ask_parser=parser)
     model_results.deliver(result, structure, asked)
     raise typer.Exit(0 if result.passed else 1)

@@ -37,3 +37,5 @@ class Lint(Struct, kw_only=True):
     findings: list[Fault] = []
     float_writers: list[str] = []
     next_step: str | None = None
+    second_opinion: str | None = None
+    """What the installed TensorRT's own parser made of the model. Null where it was not asked."""

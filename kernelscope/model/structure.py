@@ -16,7 +16,13 @@ class Node(Struct, kw_only=True, omit_defaults=True):
     outputs: list[str] = []
     attributes: dict[str, int | str | list[int]] = {}
     captures: list[str] = []
-    """The tensors of this graph that the node's subgraphs read."""
+    """The tensors that the node takes without an input: what a loop's body reads, or an If's branches give."""
+    scope: str = ""
+    """The subgraph that the node stands in, as "If_3/then_branch". Empty in the main graph."""
+    looped: bool = False
+    """Whether it stands inside a Loop or Scan."""
+    fixed_size: bool = False
+    """Whether a convolution of patches reads an image whose height and width cannot change."""
     scale: float | None = None
     """Of a Q or DQ node that has one scale for the whole tensor."""
     limit: float | None = None
@@ -32,7 +38,7 @@ class Value(Struct, kw_only=True, omit_defaults=True):
 
 
 class Structure(Struct, kw_only=True):
-    """Nodes stand in running order."""
+    """Nodes stand in running order, those of a subgraph before the node that holds it."""
 
     format: str = GRAPH_FORMAT
     inputs: list[str] = []

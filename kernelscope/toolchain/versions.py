@@ -1,9 +1,13 @@
 """TensorRT's versions, and what sets them apart."""
 
 import re
+from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from kernelscope.support.errors import KernelscopeError
+from kernelscope.toolchain import facts
+from kernelscope.toolchain.facts import LAST_MINOR, Facts, Features
 
 _DISTRIBUTIONS = ("tensorrt", "tensorrt_rtx")
 _BUILDS = ("", "_bindings", *(f"_cu{cuda}{part}" for cuda in (13, 12, 11) for part in ("", "_bindings")))
@@ -13,6 +17,8 @@ class Release(NamedTuple):
     major: int
     minor: int
     rtx: bool = False
+    rules: tuple[Path, ...] = ()
+    """The files of --rules, which may add to its facts."""
 
     def __str__(self) -> str:
         if self.rtx:
@@ -30,26 +36,39 @@ class Release(NamedTuple):
 
     @property
     def always_strongly_typed(self) -> bool:
-        return not self.before(11)
+        return self.features.always_strongly_typed
+
+    @property
+    def facts(self) -> Facts:
+        return facts.load(None if self.rtx else (self.major, self.minor), self.rules)
+
+    @property
+    def features(self) -> Features:
+        return self.facts.features
+
+    @property
+    def is_newer_than_its_facts(self) -> bool:
+        major, minor = map(int, self.features.newest_release.split("."))
+        return (self.major, 0 if self.minor == LAST_MINOR else self.minor) > (major, minor)
 
 
-LAST_MINOR = 99
-"""A bare major version stands for its last release."""
 NEWEST = Release(11, LAST_MINOR)
 
 
 def release_of(text: str | None, *, rtx: bool | None = False) -> Release | None:
     found = re.match(r"(\d{1,3})(?:\.(\d{1,3}))?", text or "")
     if rtx:
-        return Release(1, 0, True)
+        return Release(int(found[1]), int(found[2] or LAST_MINOR), True) if found else Release(1, 0, True)
     return Release(int(found[1]), int(found[2] or LAST_MINOR)) if found else None
 
 
-def installed() -> Release | None:
+def installed(*, rtx: bool | None = None) -> Release | None:
     """By the package's metadata: importing TensorRT takes seconds, and needs a driver."""
     from importlib import metadata
 
     for name in (distribution + build for distribution in _DISTRIBUTIONS for build in _BUILDS):
+        if rtx not in (None, "rtx" in name):
+            continue
         try:
             return release_of(metadata.version(name), rtx="rtx" in name)
         except metadata.PackageNotFoundError:
@@ -57,14 +76,14 @@ def installed() -> Release | None:
     return None
 
 
-def chosen(text: str | None) -> Release:
+def chosen(text: str | None, rules: Sequence[Path] = ()) -> Release:
     """What --tensorrt says, else the installed version, else the newest."""
     if text is None:
-        return installed() or NEWEST
-    found = re.fullmatch(r"(?:tensorrt)?[ -]?(?:(rtx)[ -]?[\d.]*|v?(\d[\d.]*))", text.strip().lower())
-    release = release_of(found[2], rtx=bool(found[1])) if found else None
+        return (installed() or NEWEST)._replace(rules=tuple(rules))
+    found = re.fullmatch(r"(?:tensorrt)?[ -]?(?:(rtx)[ -]?([\d.]*)|v?(\d[\d.]*))", text.strip().lower())
+    release = release_of(found[2] or found[3], rtx=bool(found[1])) if found else None
     if release is None or release.before(8) or release.major > 99:
         raise KernelscopeError(
             f"--tensorrt {text} is no version that takes Q/DQ nodes.\nWrite it as 8.6, 10.3, 11 or rtx."
         )
-    return release
+    return release._replace(rules=tuple(rules))

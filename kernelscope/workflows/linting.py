@@ -1,10 +1,12 @@
 """`kernelscope lint`: what TensorRT will refuse, and what it will run slowly, from the ONNX model alone."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernelscope.graph import loading
 from kernelscope.graph.checks import notes, objections, slow
+from kernelscope.graph.checks.objections import Refusal
 from kernelscope.graph.net.index import Net
 from kernelscope.graph.net.patterns import Patterns
 from kernelscope.graph.placement.propagation import Propagation
@@ -19,12 +21,17 @@ if TYPE_CHECKING:
     from kernelscope.graph.ir.document import Document
 
 _ORDER = ("refused", "slow", "note")
+_MISREAD = (objections.UNSIGNED.id, objections.AMBIGUOUS_TYPE.id, objections.DECONV_AXIS.id)
+"""As notes, these build, but the engine may compute something else than the model."""
+_OF_OPERATORS = (objections.MISSING_OPERATOR.id, objections.OPERATOR_FORM.id, objections.OTHER_TOOLKIT.id)
 
 
 def _verdict(found: list[Fault], release: Release, quantized: str | None) -> str:
     refused, slow = ([fault for fault in found if fault.severity == severity] for severity in _ORDER[:2])
     if refused:
         return f"{release} will refuse this model. {refused[0].title}."
+    if misread := [fault for fault in found if fault.id in _MISREAD]:
+        return f"{release} will build this model, but the engine may compute something else. {misread[0].title}."
     if slow:
         return f"{release} will build this model, but its Q/DQ placement is slow. {slow[0].title}."
     if quantized is None:
@@ -36,19 +43,53 @@ def fix_command(path: Path, **options: commands.Option) -> str:
     return commands.spell("fix", path, output=f"{path.stem}-fixed.onnx", **options)
 
 
-def examine(document: "Document", release: Release) -> tuple[Lint, Structure]:
-    """Changes the document in memory: the placement is judged as it will be once the refusals are repaired."""
-    from kernelscope.graph.checks import refusals
+def _news(document: "Document", said: Sequence[Refusal], known: Sequence[Refusal]) -> list[Refusal]:
+    """The parser's errors that no finding explains. It names a pair by its Q, where the findings name the DQ."""
+    explained = {each.node for each in known if each.objection.severity == "refused" or not each.edit}
+    nodes = [node for node in document.nodes() if node.name in explained] if said else []
+    for node in nodes:
+        nodes += [
+            before
+            for value in node.inputs[:1]
+            if value and (before := value.producer()) and before.op_type in ("QuantizeLinear", "Cast", "Identity")
+        ]
+    explained |= {node.name or "" for node in nodes}
+    is_refused = any(each.objection.severity == "refused" for each in known)
+    return [each for each in dict.fromkeys(said) if each.node not in explained and (each.node or not is_refused)]
+
+
+def _check_shapes(document: "Document") -> None:
+    declared = {value.name: value.shape for value in document.inputs}
+    for name, sizes in document.shapes.items():
+        if name not in declared:
+            raise KernelscopeError(
+                f"{document.path} has no input {name}, which --shapes names.\nIts inputs are {', '.join(map(str, declared))}."
+            )
+        own = sizes if (shape := declared[name]) is None else [d if isinstance(d, int) else -1 for d in shape]
+        if len(own) != len(sizes) or any(0 < fixed != size for fixed, size in zip(own, sizes, strict=True)):
+            raise KernelscopeError(
+                f"{document.path} declares {name} as {shape}, which --shapes does not fit.\nChange only its dynamic sizes."
+            )
+
+
+def examine(document: "Document", release: Release, said: Sequence[Refusal] = ()) -> tuple[Lint, Structure]:
+    """The placement is judged as it will be once the refusals are mended. `said` is what a parser refused."""
+    from kernelscope.graph.checks import unsupported
     from kernelscope.graph.ir import describing, files
+    from kernelscope.graph.passes import normalizing
 
     with files.handling(document.path):
-        quantized = describing.quantized_type(document)
-        refused = refusals.repair(document, release)
-        net = Net(describing.structure(document))
+        foreign = "other" if unsupported.is_quantized_otherwise(document, release.facts) else None
+        quantized = describing.quantized_type(document) or foreign
+        mended, refused = normalizing.mended(document, release)
+        refused += unsupported.plugins(mended, release.facts)
+        net = Net(describing.structure(mended))
     patterns = Patterns(net)
-    found = objections.faults(refused) + slow.placement_faults(net, patterns) + notes.notes(net, patterns, release)
+    found = objections.faults([*refused, *_news(document, said, refused)])
+    found += slow.placement_faults(net, patterns, release) + notes.beyond_the_facts(release, document.opset)
+    found += notes.notes(net, patterns, release, is_float=quantized is None)
     found.sort(key=lambda fault: _ORDER.index(fault.severity))
-    edits = [edit for fault in found if fault.severity != "note" for edit in fault.edits]
+    edits = [edit for fault in found if fault.severity != "note" or fault.id in _MISREAD for edit in fault.edits]
     needs_data = quantized is None or any(edit.action == "add-pair" and not edit.scale_from for edit in edits)
     worthwhile = edits or any(fault.id == "int8-reach" and fault.onnx_nodes for fault in found)
     command = fix_command(document.path, calib=needs_data and commands.DATA, no_measure=True, tensorrt=release.option)
@@ -65,12 +106,45 @@ def examine(document: "Document", release: Release) -> tuple[Lint, Structure]:
     return result, net.structure
 
 
-def lint(path: Path, release: Release) -> tuple[Lint, Structure]:
-    return examine(loading.load(path), release)
+def _parser_errors(document: "Document", release: Release) -> tuple[list[Refusal], str | None]:
+    """What the installed parser refuses, and how the question went, if it is of the release asked about."""
+    from kernelscope.capture import parsing
+
+    if not parsing.is_installed(release):
+        return [], None
+    answer = parsing.ask(document.path, rtx=release.rtx)
+    if answer.failure:
+        return [], f"The installed parser could not be asked: {answer.failure}"
+    names = {node.name for node in document.nodes()}
+    order = [node.name or "" for node in document.graph]
+    said = [
+        Refusal(
+            objections.PARSER,
+            error.name if error.name in names else order[error.index] if 0 <= error.index < len(order) else "",
+            detail=f"{error.operator} ({error.text})" if error.operator else error.text,
+        )
+        for error in answer.errors
+    ]
+    verb = "refuses" if said else "reads"
+    return said, f"The parser of the installed version, {answer.version}, {verb} the model. Nothing was built."
+
+
+def lint(
+    path: Path, release: Release, shapes: Mapping[str, Sequence[int]] | None = None, *, ask_parser: bool = False
+) -> tuple[Lint, Structure]:
+    document = loading.load(path, shapes)
+    _check_shapes(document)
+    said, opinion = _parser_errors(document, release) if ask_parser else ([], None)
+    result, structure = examine(document, release, said)
+    result.second_opinion = opinion
+    result.verdict += f" {opinion}" if opinion else ""
+    return result, structure
 
 
 def stop_if_refused(path: Path, release: Release) -> None:
-    if refused := [fault for fault in lint(path, release)[0].findings if fault.severity == "refused"]:
+    """Operators are left to the parser, which knows the plugins that were given."""
+    found = lint(path, release)[0].findings
+    if refused := [fault for fault in found if fault.severity == "refused" and fault.id not in _OF_OPERATORS]:
         lines = [
             f"  {fault.title}, at {count(len(fault.onnx_nodes), 'node')} such as {fault.onnx_nodes[0]}."
             for fault in refused

@@ -2,7 +2,7 @@
 
 from kernelscope.graph import wording
 from kernelscope.graph.checks import slow
-from kernelscope.graph.net.index import Net
+from kernelscope.graph.net.index import Net, Op
 from kernelscope.graph.net.patterns import Patterns
 from kernelscope.graph.placement import planning, suitability
 from kernelscope.model.lint import Fault
@@ -11,34 +11,46 @@ from kernelscope.support.text import count, percent
 from kernelscope.toolchain.versions import Release
 
 QUANTIZE_COMMAND = "`kernelscope fix MODEL -o OUT.onnx --calib DATA.npy`"
-_CONTROL_FLOW = ("If", "Loop", "Scan")
 
 
 def _note(id: str, title: str, evidence: str, fix: str, nodes: list[str]) -> Fault:
     return Fault(id=id, severity="note", title=title, evidence=evidence, fix=fix, advice=fix, onnx_nodes=nodes)
 
 
-def _reach(net: Net, patterns: Patterns) -> Fault:
-    int8 = planning.plan(net, patterns, quantize=True).int8
-    suited = [op for op in net.multiplies if op in int8]
+def _share(net: Net, suited: list[Op]) -> str:
+    """The rest of a sentence. Attention's own multiplies are left out where their sizes alone are not known."""
+    every = [*net.multiplies, *net.looped]
+    counted = [op for op in every if suitability.has_known_size(net, op)]
+    unknown = [op for op in every if op not in counted]
+    if not counted or any(op.operands[1].tensor in net.constants or op in net.looped for op in unknown):
+        return (
+            f". Their share of the work is not known, because {wording.some(op.name for op in unknown)} have a "
+            "dimension of unknown size. Give the inputs' sizes with --shapes."
+        )
+    work, whole = (sum(suitability.operations(net, op) for op in ops) for ops in (set(suited) & set(counted), counted))
+    apart = f" That leaves out {count(len(unknown), 'multiply', 'multiplies')} of unknown size." if unknown else ""
+    once = " A loop counts as one pass." if net.looped else ""
+    return f", with {percent(work / (whole or 1))} of the operations.{apart}{once}"
+
+
+def _reach(net: Net, patterns: Patterns, release: Release) -> Fault:
+    int8 = planning.plan(net, patterns, release=release, quantize=True).int8
+    suited, total = [op for op in net.multiplies if op in int8], len(net.multiplies) + len(net.looped)
     if not suited:
-        found = f"None of its {count(len(net.multiplies), 'multiply', 'multiplies')} suits INT8."
+        outside = " outside a loop" if net.looped else ""
+        found = f"None of its {count(total, 'multiply', 'multiplies')} suits INT8{outside}."
         return _note(
             "int8-reach",
-            "INT8 has nothing to speed up",
-            found if net.multiplies else "It has no convolution or matrix multiply.",
+            "INT8 has nothing to speed up" + outside,
+            found if total else "It has no convolution or matrix multiply.",
             "Keep FP16.",
             [],
         )
-    work, whole = (sum(suitability.operations(net, op) for op in ops) for ops in (suited, net.multiplies))
-    evidence = (
-        f"{len(suited):,} of its {len(net.multiplies):,} convolutions and matrix multiplies suit INT8, "
-        f"with {percent(work / whole)} of the operations."
-    )
+    evidence = f"{len(suited):,} of its {total:,} convolutions and matrix multiplies suit INT8{_share(net, suited)}"
     rest = [op for op in net.multiplies if op not in int8]
     kinds = {
         "as a patch embedding": [op for op in rest if suitability.is_patch_embedding(net, op)],
-        "as attention over more than 512 positions": [op for op in rest if op in patterns.attention_of],
+        "as attention whose length or head size INT8 does not fuse": [op for op in rest if op in patterns.attention_of],
         "as too narrow": [op for op in rest if op.type != "Conv" and op not in patterns.attention_of],
         "as output heads, for their accuracy": [
             op for op in rest if op.type == "Conv" and not suitability.is_patch_embedding(net, op)
@@ -54,31 +66,54 @@ def _reach(net: Net, patterns: Patterns) -> Fault:
         f"To quantize them, run {QUANTIZE_COMMAND}.",
         [op.name for op in suited],
     )
-    note.operations = work
+    note.operations = sum(suitability.operations(net, op) for op in suited if suitability.has_known_size(net, op))
     return note
 
 
 def _of_a_float_model(net: Net, patterns: Patterns, release: Release) -> list[Fault]:
-    notes = [_reach(net, patterns)]
-    if patterns.attentions:
+    notes = [_reach(net, patterns, release)]
+    if patterns.has_attention:
         why = (
             f"Calibration passes transformers over, and {release} has no calibrator at all."
             if release.always_strongly_typed
             else "Calibration passes transformers over: with --int8 alone, these layers stay in FP16."
         )
-        evidence = f"The model has {count(len(patterns.attentions), 'attention block')}. {why}"
-        nodes = [attention.scores.name for attention in patterns.attentions]
+        nodes = [op.name for op in (*(each.scores for each in patterns.attentions), *patterns.attention_operators)]
+        evidence = f"The model has {count(len(nodes), 'attention block')}. {why}"
         notes.append(
             _note("needs-qdq", "A transformer needs Q/DQ nodes for INT8", evidence, f"Run {QUANTIZE_COMMAND}.", nodes)
         )
     return notes
 
 
-def notes(net: Net, patterns: Patterns, release: Release) -> list[Fault]:
-    found = [] if net.quantized_types else _of_a_float_model(net, patterns, release)
+def beyond_the_facts(release: Release, opset: int) -> list[Fault]:
+    found, takes = [], release.features
+    if release.is_newer_than_its_facts:
+        evidence = f"The facts end with version {takes.newest_release}, so the model was judged as for that one."
+        fix = "Add what has changed as [[fact]] rows of a rule file, and run `kernelscope doctor --self-test`."
+        found.append(_note("newer-release", f"This {release} is newer than kernelscope's facts", evidence, fix, []))
+    if opset > takes.newest_opset:
+        evidence = (
+            f"The model has opset {opset}, and {release} is known to take up to {takes.newest_opset}. The parser goes "
+            "on all the same, and fails only where an operator has changed."
+        )
+        fix = f"If the build fails, export the model with opset {takes.newest_opset}."
+        found.append(_note("newer-opset", "The model's opset is newer than this version", evidence, fix, []))
+    return found
+
+
+def notes(net: Net, patterns: Patterns, release: Release, *, is_float: bool) -> list[Fault]:
+    found = _of_a_float_model(net, patterns, release) if is_float else []
+    if slow.precision_of(net) == "fp8":
+        evidence = "The rules for placement were measured for INT8. They are taken to hold for FP8 too."
+        title = "FP8 was judged by rules that were not timed for it"
+        found.append(_note("fp8-untimed", title, evidence, "Measure it with `kernelscope profile`.", []))
     if net.quantized_types and not slow.can_be_placed(net):
-        types = ", ".join(sorted(map(display, net.quantized_types)))
-        evidence = f"The model is quantized to {types}. The rules for placement were measured for INT8 alone."
+        types = ", ".join(sorted(" in ".join(map(display, name.split())) for name in net.quantized_types))
+        evidence = (
+            f"The model is quantized to {types}. The rules for placement hold where all pairs are INT8, or all FP8. "
+            "Weights in blocks save memory, and their multiplies run in float."
+        )
         found.append(
             _note(
                 "not-checked", "The placement was not checked", evidence, "Measure it with `kernelscope profile`.", []
@@ -93,19 +128,13 @@ def notes(net: Net, patterns: Patterns, release: Release) -> list[Fault]:
         found.append(
             _note("fp32-floats", "The model's floats are FP32", evidence, "Add --fp16 to `kernelscope fix`.", [])
         )
-    if inner := [op.name for op in net.ops if op.type in _CONTROL_FLOW]:
+    if inner := [op.name for op in net.looped]:
         evidence = (
-            f"Pairs inside {wording.some(inner)} were checked for what TensorRT refuses, but not for their placement."
+            f"{count(len(inner), 'multiply stands', 'multiplies stand')} inside a Loop or Scan: {wording.some(inner)}. "
+            "Pairs there are checked for what TensorRT refuses, but are neither placed nor judged for speed."
         )
-        found.append(
-            _note(
-                "subgraphs",
-                "Subgraphs keep their placement",
-                evidence,
-                "Measure the model with `kernelscope profile`.",
-                inner,
-            )
-        )
+        fix = "Export the loop's body as a model of its own, or measure the model with `kernelscope profile`."
+        found.append(_note("subgraphs", "Loops keep their placement", evidence, fix, inner))
     return found
 
 

@@ -8,15 +8,28 @@ from kernelscope.graph.net import operators
 from kernelscope.graph.net.index import Net, Op
 from kernelscope.graph.net.patterns import Patterns
 from kernelscope.graph.placement import planning, reasons, suitability
+from kernelscope.graph.placement.grids import Precision
 from kernelscope.graph.placement.planning import PlannedEdit
 from kernelscope.model.edits import Edit
 from kernelscope.model.lint import Fault, Severity
 from kernelscope.support.text import count, size
+from kernelscope.toolchain.versions import NEWEST, Release
 
 EXTRA_BYTES_PER_VALUE = 3
 """A tensor that leaves INT8 is written as FP16 and read again: four bytes a value, where one would do."""
 OPERATIONS_PER_BYTE = 200
 """Roughly what a GPU with tensor cores computes in the time that it moves a byte. It weighs the two for the ranking."""
+SMALL_SHARE = 0.02
+LAUNCHES_PER_MULTIPLY = 2
+"""A multiply takes at least as long as two of the smallest kernels."""
+_OF_ANY_COST = frozenset(
+    reason.id
+    for reason in (
+        reasons.INSIDE_PATTERN, reasons.INSIDE_ATTENTION, reasons.FLOAT_ATTENTION, reasons.LONG_ATTENTION,
+        reasons.HEAD_SIZE, reasons.PATCH_EMBEDDING,
+    )
+)  # fmt: skip
+"""These change how TensorRT compiles a whole block, so the tensors at hand do not bound their cost."""
 
 
 def _fault(net: Net, steps: Sequence[PlannedEdit], severity: Severity) -> Fault:
@@ -54,18 +67,51 @@ def _narrow(net: Net, int8: set[Op], patterns: Patterns) -> list[PlannedEdit]:
     ]
 
 
+def precision_of(net: Net) -> Precision | None:
+    """That of the model's pairs, if the rules of placement hold for it. A type that is not known is taken for INT8."""
+    types = net.quantized_types - {"int32", "unknown"}
+    if types == {"fp8"}:
+        return "fp8"
+    return "int8" if net.quantized_types and types <= {"int8", "uint8"} else None
+
+
 def can_be_placed(net: Net) -> bool:
-    """The placement rules are about INT8. A type that shape inference left open is taken for that."""
-    return bool(net.quantized_types) and net.quantized_types <= {"int8", "uint8", "int32", "unknown"}
+    return precision_of(net) is not None
 
 
-def placement_faults(net: Net, patterns: Patterns) -> list[Fault]:
-    if not can_be_placed(net):
+def _stake(fault: Fault) -> float:
+    return fault.bytes + fault.operations / OPERATIONS_PER_BYTE
+
+
+def _excuse_the_small(net: Net, faults: Sequence[Fault]) -> None:
+    """Makes notes of the least faults, while together they can cost only a percent or two."""
+    weighted = [op for op in net.multiplies if op.operands[1].tensor in net.constants]
+    if not weighted or not all(suitability.has_known_size(net, op) for op in weighted):
+        return
+    moved = sum(net.elements(op.operands[0].tensor) + net.elements(op.output) for op in net.multiplies)
+    whole = moved + sum(suitability.operations(net, op) for op in net.multiplies) / OPERATIONS_PER_BYTE
+    spent = 0.0
+    for fault in sorted((fault for fault in faults if fault.id not in _OF_ANY_COST), key=_stake):
+        # In a small engine, a further kernel costs its launch, however little it moves.
+        launches = len({edit.tensor for edit in fault.edits}) / (LAUNCHES_PER_MULTIPLY * len(net.multiplies))
+        spent += max(_stake(fault) / whole, launches)
+        if spent <= SMALL_SHARE:
+            fault.severity = "note"
+            fault.evidence += f" That is estimated at under {SMALL_SHARE:.0%} of the model's time."
+
+
+def placement_faults(net: Net, patterns: Patterns, release: Release = NEWEST) -> list[Fault]:
+    if (precision := precision_of(net)) is None:
         return []
-    plan = planning.plan(net, patterns)
+    plan = planning.plan(net, patterns, release=release, precision=precision)
     by_kind: dict[str, list[PlannedEdit]] = defaultdict(list)
     for step in plan.steps:
         by_kind[step.reason.id].append(step)
-    faults = [_fault(net, steps, "slow") for steps in by_kind.values()]
-    faults.sort(key=lambda fault: -fault.bytes - fault.operations / OPERATIONS_PER_BYTE)
-    return faults + ([_fault(net, narrow, "note")] if (narrow := _narrow(net, plan.int8, patterns)) else [])
+    faults = sorted((_fault(net, steps, "slow") for steps in by_kind.values()), key=lambda fault: -_stake(fault))
+    _excuse_the_small(net, faults)
+    faults += [_fault(net, narrow, "note")] if (narrow := _narrow(net, plan.int8, patterns)) else []
+    for fault in faults if precision == "fp8" else ():
+        fault.title, fault.evidence, fault.fix = (
+            text.replace("INT8", "FP8") for text in (fault.title, fault.evidence, fault.fix)
+        )
+    return faults

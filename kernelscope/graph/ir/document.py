@@ -70,13 +70,33 @@ class Document:
             node for node in list(self.graph.all_nodes()) if node.graph and (not op_types or node.op_type in op_types)
         )
 
-    def name_nodes(self) -> None:
-        """Edits and layers refer to nodes by name. One without a name of its own gets the one that TensorRT gives."""
-        seen = set[str]()
-        for node in self.graph:
-            if not node.name or node.name in seen:
-                node.name = f"node_of_{node.outputs[0].name if node.outputs else len(seen)}"
-            seen.add(node.name)
+    def name_nodes(self) -> bool:
+        """Edits and layers refer to nodes and tensors by name, so each gets one of its own, across subgraphs too.
+
+        A node without one gets the name that TensorRT gives. Returns whether a tensor was renamed.
+        """
+        nodes, tensors, renamed = set[str](), set[str](), False
+        for graph in self.model.graphs():  # the main graph comes first, and keeps its names
+            outputs = (value for node in graph for value in node.outputs)
+            for value in dict.fromkeys((*graph.inputs, *graph.initializers.values(), *outputs)):
+                if value.name in tensors and graph is not self.graph:
+                    value.name, renamed = self.fresh(value.name or ""), True
+                tensors.update([value.name] if value.name else ())
+            for node in graph:
+                if not node.name or node.name in nodes:
+                    node.name = f"node_of_{node.outputs[0].name if node.outputs else len(nodes)}"
+                nodes.add(node.name)
+        self.__dict__.pop("_names", None)
+        return renamed
+
+    def inline(self, chosen: Callable[[ir.Function], bool] = lambda _: True) -> bool:
+        """Write local functions out where they are called. Returns whether there were any."""
+        functions = list(filter(chosen, self.model.functions.values()))
+        for function in functions:  # ONNX lets the opsets differ only where the operators do not
+            function.opset_imports.update(self.model.opset_imports)
+        if functions:
+            onnx_ir.passes.common.InlinePass(chosen)(self.model)
+        return bool(functions)
 
     def fact(self, value: ir.Value) -> Fact:
         if (tensor := value.const_value) is not None:
@@ -91,25 +111,32 @@ class Document:
         if node is None or node.op_type == "Constant":
             tensor = ir.convenience.get_const_tensor(value)
             return None if tensor is None else tensor.numpy()
-        if not self.is_constant(value):
-            return None
-        if node.op_type == "Identity":
-            return self.constant(node.inputs[0])
+        return self._computed(value, {}) if self.is_constant(value) else None
+
+    def _computed(self, value: ir.Value, known: dict[ir.Value, Array]) -> Array:
         from onnx.reference import ReferenceEvaluator
 
-        feed = {operand.name or "": self.constant(operand) for operand in node.inputs if operand}
-        evaluator = ReferenceEvaluator(ir.serde.serialize_node(node), opsets=dict(self.model.opset_imports))
-        return np.asarray(next(iter(evaluator.run([value.name], feed))))
+        node = value.producer()
+        if node is None or node.op_type == "Constant":
+            return np.asarray(self.constant(value))
+        if node.op_type == "Identity":
+            return self._computed(given(node, 0), known)
+        if value not in known:
+            feed = {operand.name or "": self._computed(operand, known) for operand in node.inputs if operand}
+            # The evaluator has no Q/DQ of earlier opsets.
+            opset = max(self.opset, 21) if node.op_type.endswith("uantizeLinear") else self.opset
+            evaluator = ReferenceEvaluator(ir.serde.serialize_node(node), opsets={"": opset})
+            known[value] = np.asarray(next(iter(evaluator.run([value.name], feed))))
+        return known[value]
 
-    def is_constant(self, value: ir.Value) -> bool:
+    def is_constant(self, value: ir.Value, *, any_size: bool = False) -> bool:
+        most = float("inf") if any_size else LARGEST_CONSTANT
         waiting, seen = [value], {value}
         while waiting:
             node = (current := waiting.pop()).producer()
             if node is None and not current.is_initializer():
                 return False
-            if node and (
-                node.domain or node.op_type.startswith("Random") or len(seen) > LARGEST_CONSTANT or subgraphs(node)
-            ):
+            if node and (node.domain or node.op_type.startswith("Random") or len(seen) > most or subgraphs(node)):
                 return False
             operands = {operand for operand in node.inputs if operand} - seen if node else set()
             waiting += operands
@@ -159,8 +186,9 @@ class Document:
         """A constant's value on demand, even after its nodes have left the graph."""
         if (tensor := value.const_value) is not None:
             return tensor.numpy
-        if (values := self.constant(value)) is None:
+        if not self.is_constant(value, any_size=True):
             raise ValueError(f"{value.name} is not a constant")
+        values = self._computed(value, {})
         return lambda: values
 
     def insert(
@@ -204,15 +232,16 @@ class Document:
                 owner.outputs[position] = new
 
     def prune(self) -> None:
-        """Drop the nodes and constants that nothing reads."""
+        """Drop the nodes and constants that nothing reads. A constant that is also an input stays, as inputs do."""
         onnx_ir.passes.common.RemoveUnusedNodesPass()(self.model)
-        for value in [value for value in self.graph.inputs if value.is_initializer() and not value.uses()]:
-            self.graph.inputs.remove(value)
-            del self.graph.initializers[value.name or ""]
+        for graph in self.model.graphs():
+            for name, value in list(graph.initializers.items()):
+                if not (value.uses() or value.is_graph_input() or value.is_graph_output()):
+                    del graph.initializers[name]
 
     def _skeleton(self) -> tuple[onnx.ModelProto, dict[str, ir.TensorProtocol]]:
         """The model with references in place of its large weights, and those weights."""
-        values = self.graph.initializers
+        values = {name: value for graph in self.model.graphs() for name, value in graph.initializers.items()}
         large = {
             name: tensor
             for name, value in values.items()
@@ -241,10 +270,19 @@ class Document:
     def infer(self) -> None:
         self.facts = inference.infer(self._skeleton()[0], self.shapes)
 
+    def has_fixed_size(self, image: ir.Value) -> bool:
+        """Whether all but the batch follows from the model's own inputs, without `shapes` and the shapes it notes."""
+        skeleton = self._skeleton()[0]
+        shape = inference.infer(skeleton, {}, trust_notes=False).get(image.name or "", Fact()).shape
+        return shape is not None and min(shape[1:], default=0) > 0
+
     def raise_opset(self, opset: int) -> None:
         if self.opset >= opset:
             return
+        if self.inline():
+            self.name_nodes()
         skeleton, weights = self._skeleton()
+        inference.forget_false_sizes(skeleton)
         try:
             converted = ir.from_proto(onnx.version_converter.convert_version(skeleton, opset))
         except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
@@ -252,8 +290,12 @@ class Document:
                 f"{self.path} has opset {self.opset}, and ONNX could not convert it to {opset}: {str(error)[-300:]}\n"
                 f"Export it again with opset {opset} or later."
             ) from None
-        for name, value in converted.graph.initializers.items():
+        for name, value in (entry for graph in converted.graphs() for entry in graph.initializers.items()):
             value.const_value = weights.get(name, value.const_value)
+        declared = {value.name: value for value in (*self.graph.inputs, *self.graph.outputs)}
+        for value in (*converted.graph.inputs, *converted.graph.outputs):  # the converter writes what it inferred
+            if value.name in declared:
+                value.shape, value.doc_string = declared[value.name].shape, declared[value.name].doc_string
         converted.graph.doc_string = self.graph.doc_string
         converted.graph.metadata_props.update(self.graph.metadata_props)
         self.model.graph = converted.graph

@@ -3,6 +3,7 @@
 import mmap
 import os
 import tempfile
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -14,8 +15,8 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from kernelscope.graph.ir import inference, wire
-from kernelscope.graph.ir.document import Document
-from kernelscope.support.errors import KernelscopeError
+from kernelscope.graph.ir.document import Document, subgraphs
+from kernelscope.support.errors import InternalError, KernelscopeError
 
 MOST_NODES = 1_000_000
 EMBEDDED_WEIGHTS_BYTES = 1 << 30
@@ -57,13 +58,22 @@ def _read_span(path: Path, empty: onnx.TensorProto, offset: int, length: int) ->
     return ir.serde.TensorProtoTensor(tensor)
 
 
+def _external_attributes(model: ir.Model) -> list[tuple[ir.Node, str, ir.ExternalTensor]]:
+    return [
+        (node, name, attribute.value)
+        for node in model.graph.all_nodes()
+        for name, attribute in node.attributes.items()
+        if isinstance(attribute.value, ir.ExternalTensor)
+    ]
+
+
 def _weight_files(path: Path, model: ir.Model) -> list[Path]:
     ends: dict[Path, int] = {}
-    for graph in model.graphs():
-        for tensor in (value.const_value for value in graph.initializers.values()):
-            if isinstance(tensor, ir.ExternalTensor):
-                file = path.parent / tensor.location
-                ends[file] = max(ends.get(file, 0), (tensor.offset or 0) + tensor.nbytes)
+    stored = (value.const_value for graph in model.graphs() for value in graph.initializers.values())
+    for tensor in (*stored, *(tensor for _, _, tensor in _external_attributes(model))):
+        if isinstance(tensor, ir.ExternalTensor):
+            file = path.parent / tensor.location
+            ends[file] = max(ends.get(file, 0), (tensor.offset or 0) + tensor.nbytes)
     for file, end in ends.items():
         if not file.is_file():
             raise KernelscopeError(
@@ -76,35 +86,88 @@ def _weight_files(path: Path, model: ir.Model) -> list[Path]:
     return sorted(ends)
 
 
-def _in_order(model: ir.Model) -> bool:
-    seen: set[ir.Node | None] = {None}
-    for node in model.graph:
+def _take_in_external_attributes(model: ir.Model) -> bool:
+    """A Constant's external tensor becomes an initializer, since only those are saved with a new file."""
+    found = _external_attributes(model)
+    for node, name, tensor in found:
+        graph, value = node.graph, node.outputs[0]
+        if node.op_type == "Constant" and graph is not None and not value.is_graph_output():
+            tensor.name = value.name
+            stored = ir.Value(name=value.name, const_value=tensor, type=ir.TensorType(tensor.dtype), shape=tensor.shape)
+            value.replace_all_uses_with(stored)
+            graph.remove(node, safe=True)
+            graph.register_initializer(stored)
+            model.ir_version = max(model.ir_version, 4)
+        else:
+            node.attributes[name] = ir.AttrTensor(name, ir.tensor(tensor.numpy().copy()))
+    return bool(found)
+
+
+def _in_order(graph: ir.Graph, seen: set[ir.Node | None]) -> bool:
+    for node in graph:
         if any(value.producer() not in seen for value in node.inputs if value):
+            return False
+        if node.attributes and not all(_in_order(inner, seen) for inner in subgraphs(node)):
             return False
         seen.add(node)
     return True
 
 
+def _complaint(path: Path) -> str | None:
+    """What ONNX's checker has against a file. It is not shown the weights that lie elsewhere, or the plugins."""
+    model, spans = _parse(path)
+    graph, stored = model.graph, []
+    for position, tensor in enumerate(graph.initializer):
+        size = np.prod(tensor.dims, dtype="f8") * ir.DataType(tensor.data_type).itemsize if position in spans else 0
+        if size and abs(spans[position][1] - size) >= 1:
+            return f"the tensor {tensor.name} has {spans[position][1]:,} bytes, which does not fit its shape"
+        if position in spans or tensor.external_data:
+            if all(value.name != tensor.name for value in graph.input):
+                graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+        else:
+            stored.append(tensor)
+    graph.ClearField("initializer")
+    graph.initializer.extend(stored)
+    model.opset_import.append(onnx.helper.make_opsetid("plugins", 1))
+    for node in graph.node:
+        if not (node.domain or onnx.defs.has(node.op_type)) or any(entry.t.external_data for entry in node.attribute):
+            node.domain = "plugins"
+            node.ClearField("attribute")
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
+        return " ".join(str(error).split())
+    return None
+
+
 @contextmanager
 def handling(path: Path) -> Iterator[None]:
-    """A graph that breaks ONNX's rules can fail in any step that touches it."""
+    """A graph that breaks ONNX's rules can fail in any step. If the file keeps them, the failure is ours."""
     try:
         yield
-    except (ValueError, TypeError, KeyError, IndexError, RuntimeError, onnx.checker.ValidationError) as error:
-        cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
-        raise KernelscopeError(
-            f"{path} is not a valid ONNX model: {str(cause).strip()[:300]}\n"
-            "Check it with `onnx.checker.check_model`, or export it again."
-        ) from None
+    except (KernelscopeError, MemoryError, OSError):
+        raise
+    except Exception as error:
+        try:
+            complaint = _complaint(path)
+        except (ValueError, TypeError, KeyError) as unreadable:  # such as a type that ONNX does not have
+            complaint = str(unreadable)
+        if complaint:
+            raise KernelscopeError(
+                f"{path} is not a valid ONNX model: {complaint[:300]}\n"
+                "Check it with `onnx.checker.check_model`, or export it again."
+            ) from None
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise InternalError(
+            f"Work on {path} failed in {Path(place.filename).name}, line {place.lineno}, with "
+            f"{type(error).__name__}: {str(error).strip()[:300]}"
+        ) from error
 
 
 def load(path: Path, shapes: Mapping[str, Sequence[int]]) -> Document:
     proto, spans = _parse(path)
     with handling(path):
         model = ir.from_proto(proto)
-        ir.external_data.set_base_dir(model.graph, path.absolute().parent)
         light = onnx.ModelProto()
         light.CopyFrom(proto)
         for position, span in spans.items():
@@ -117,18 +180,23 @@ def load(path: Path, shapes: Mapping[str, Sequence[int]]) -> Document:
                 name=empty.name,
                 doc_string=empty.doc_string or None,
             )
-        document = Document(path, model, {}, shapes, _weight_files(path, model))
-        document.name_nodes()
-        if _in_order(model):
-            document.facts = inference.infer(light, shapes)
-        else:
+        document = Document(path, model, {}, shapes)
+        # TensorRT has layers of its own for the functions of its domains.
+        changed = document.inline(lambda function: not function.domain.startswith("trt"))
+        ir.external_data.set_base_dir(model.graph, path.absolute().parent)
+        document.weight_files = _weight_files(path, model)
+        changed |= _take_in_external_attributes(model)
+        changed |= document.name_nodes()
+        if changed or not _in_order(model.graph, {None}):
             model.graph.sort()
             document.infer()
+        else:
+            document.facts = inference.infer(light, shapes)
     return document
 
 
 def is_large(document: Document) -> bool:
-    tensors = (value.const_value for value in document.graph.initializers.values())
+    tensors = (value.const_value for graph in document.model.graphs() for value in graph.initializers.values())
     return sum(tensor.nbytes for tensor in tensors if tensor is not None) > EMBEDDED_WEIGHTS_BYTES
 
 

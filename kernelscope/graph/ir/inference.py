@@ -30,13 +30,27 @@ def _facts(model: onnx.ModelProto) -> dict[str, Fact]:
         for value in (*graph.input, *graph.value_info, *graph.output):
             tensor = value.type.tensor_type
             if tensor.elem_type:
-                shape = [dim.dim_value if dim.dim_value > 0 else -1 for dim in tensor.shape.dim]
+                shape = [max(dim.dim_value, -1) if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim]
                 facts[value.name] = Fact(ir.DataType(tensor.elem_type), shape if tensor.HasField("shape") else None)
     return facts
 
 
-def infer(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> dict[str, Fact]:
+def forget_false_sizes(model: onnx.ModelProto) -> None:
+    """Exporters write a dynamic size as -1, or on an input as 0, and inference would calculate with that."""
+    for graph in _graphs(model.graph):
+        defaults = {tensor.name for tensor in graph.initializer}
+        inputs = {value.name for value in graph.input} - defaults
+        for value in (*graph.input, *graph.value_info, *graph.output):
+            for dim in value.type.tensor_type.shape.dim:
+                if dim.HasField("dim_value") and dim.dim_value < (1 if value.name in inputs else 0):
+                    dim.ClearField("dim_value")
+
+
+def infer(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]], *, trust_notes: bool = True) -> dict[str, Fact]:
     """Changes `model`. A plugin that declares no output type is taken to keep the type of its first input."""
+    forget_false_sizes(model)
+    for graph in () if trust_notes else _graphs(model.graph):
+        graph.ClearField("value_info")
     for value in model.graph.input:
         for dim, size in zip(value.type.tensor_type.shape.dim, shapes.get(value.name, ()), strict=False):
             dim.dim_value = size

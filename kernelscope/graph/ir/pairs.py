@@ -9,7 +9,7 @@ from kernelscope.graph.ir.describing import operator
 from kernelscope.graph.ir.document import Array, Document, given, input_of
 from kernelscope.graph.ir.inference import Fact
 from kernelscope.graph.net.operators import DEQUANTIZE, QUANTIZE
-from kernelscope.graph.placement.grids import Grid
+from kernelscope.graph.placement.grids import INT8, Grid
 
 HALF_SCALE_OPSET = 19
 """From here on a scale may be FP16, and the quantized type FP8."""
@@ -35,6 +35,24 @@ def float_type(document: Document, *values: ir.Value) -> ir.DataType:
     )
 
 
+def output_type(document: Document, dequantize: ir.Node) -> ir.DataType:
+    """That of the scale, unless the DQ names another. Before opset 19 it is the tensor's own."""
+    said, quantizer = dequantize.attributes.get_int("output_dtype", 0), quantizer_of(dequantize)
+    if quantizer and (document.opset < HALF_SCALE_OPSET or dequantize.op_type != DEQUANTIZE):
+        return float_type(document, given(quantizer, 0), given(dequantize, 1))
+    return ir.DataType(said) if said else float_type(document, given(dequantize, 1), dequantize.outputs[0])
+
+
+def as_type(document: Document, before: ir.Node, value: ir.Value, dtype: ir.DataType) -> ir.Value:
+    own, shape = document.fact(value)
+    name = f"{value.name}_{dtype.name.lower()}"
+    if own in (dtype, ir.DataType.UNDEFINED):
+        return value
+    if value.is_initializer() and shape is not None:
+        return document.add_lazily(name, dtype, shape, document.later(value))
+    return document.insert(before, "Cast", [value], name, Fact(dtype, shape), to=int(dtype))
+
+
 def dequantized(document: Document, dequantize: ir.Node) -> ir.Value:
     """The floats that a DQ makes of a constant, as a new constant."""
     stored = given(dequantize, 0)
@@ -55,14 +73,14 @@ def dequantized(document: Document, dequantize: ir.Node) -> ir.Value:
         return result
 
     shape = document.fact(stored).shape or integers().shape
-    return document.add_lazily(f"{stored.name}_float", float_type(document, given(dequantize, 1)), shape, floats)
+    return document.add_lazily(f"{stored.name}_float", output_type(document, dequantize), shape, floats)
 
 
 def unquantized(document: Document, value: ir.Value) -> ir.Value:
     """The float tensor that the pairs before `value` stand for."""
     while (node := value.producer()) and is_op(node, DEQUANTIZE):
         if quantizer := quantizer_of(node):
-            value = given(quantizer, 0)
+            value = as_type(document, node, given(quantizer, 0), output_type(document, node))
         else:
             constant = all(document.is_constant(operand) for operand in node.inputs if operand)
             return dequantized(document, node) if constant else value
@@ -94,14 +112,15 @@ def activation_pair(document: Document, before: ir.Node | None, source: ir.Value
     return _pair(document, before, source, scale_constant(document, source, scale, float_type(document, source)), grid)
 
 
-def channel_axis(reader: ir.Node, position: int, rank: int) -> int | None:
+def channel_axis(reader: ir.Node, position: int, rank: int, grid: Grid = INT8) -> int | None:
     """The axis of a multiply's constant along which the output channels lie. None where one scale has to do."""
     if position != 1 or rank < 2:
         return None
     if reader.op_type == "MatMul":
         return 1 if rank == 2 else None
     grouped = reader.attributes.get_int("group", 1) > 1
-    axes = {"Conv": 0, "ConvTranspose": None if grouped else 1, "Gemm": 1 - reader.attributes.get_int("transB", 0)}
+    deconv = None if grouped else grid.deconv_axis
+    axes = {"Conv": 0, "ConvTranspose": deconv, "Gemm": 1 - reader.attributes.get_int("transB", 0)}
     return axes.get(reader.op_type)
 
 
@@ -114,11 +133,11 @@ def quantize_weights(
     shape = document.fact(weights).shape or list(values().shape)
     if not weights.is_initializer() or len(weights.uses()) > 1:
         weights = document.add_lazily(f"{weights.name}_own", dtype, shape, values)
-    axis = channel_axis(reader, position, len(shape))
+    axis = channel_axis(reader, position, len(shape), grid)
     others = tuple(dim for dim in range(len(shape)) if dim != axis)
 
     def from_the_weights() -> Array:
-        return np.asarray(np.abs(values().astype("f4")).max(others) / grid.largest)
+        return np.asarray(np.abs(values().astype("f4")).max(others, initial=0) / grid.largest)
 
     size = [] if axis is None else [shape[axis]]
     scale = document.add_lazily(

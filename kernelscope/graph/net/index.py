@@ -71,8 +71,13 @@ class Net:
         self._static = set(self.constants)  # also what is computed from shapes alone
         self._quantized: dict[str, tuple[str, tuple[Pair, ...]]] = {}
         self._dequantized: dict[str, tuple[str, tuple[Pair, ...]]] = {}
+        self.looped: list[Op] = []
+        """The multiplies inside a Loop or Scan. They are not among `ops`, and keep their placement."""
         for node in structure.nodes:
-            self._add(node)
+            if not node.looped:
+                self._add(node)
+            elif node.op in operators.MULTIPLIES and len(node.inputs) > 1:
+                self.looped.append(Op(-1, node, node.name, node.op, [Edge(name, ()) for name in node.inputs if name]))
         self.outputs = [self._edge(name) for name in structure.outputs]
         self.multiplies = [op for op in self.ops if op.type in operators.MULTIPLIES and self._multiplies_data(op)]
 
@@ -81,6 +86,8 @@ class Net:
 
     def _edge(self, name: str, reader: Op | None = None, position: int | None = None) -> Edge:
         edge = Edge(*self._dequantized.get(name, (name, ())), reader, position)
+        if reader and position is None:  # what a subgraph reads or gives cannot be edited
+            edge.pairs = tuple(pair._replace(fixed=True) for pair in edge.pairs)
         self.readers[edge.tensor].append(edge)
         return edge
 
@@ -96,7 +103,7 @@ class Net:
             source, earlier = self._quantized.get(first, (first, ()))
             fixed = first not in self._quantized and first not in self.constants
             self._dequantized[node.outputs[0]] = source, (*earlier, Pair(node.scale or 0.0, fixed))
-            self.quantized_types.add(self.value(first).dtype)
+            self.quantized_types.add(self.value(first).dtype + (" blocks" if node.attributes.get("block_size") else ""))
         else:
             self._add_op(node)
 
@@ -104,11 +111,11 @@ class Net:
         op = Op(len(self.ops), node, node.name, node.op)
         self.ops.append(op)
         op.inputs = [self._edge(name, op, position) for position, name in enumerate(node.inputs) if name]
-        # What a subgraph reads has no position, and so cannot be edited.
         used = op.inputs + [self._edge(name, op) for name in node.captures]
         op.activations = [edge for edge in op.inputs if self.is_activation(edge)]
         self.producer.update(dict.fromkeys(node.outputs, op))
-        for known in (self.constants, self._static) if not node.op.startswith("Random") else ():
+        is_opaque = node.op.startswith("Random") or "::" in node.op or node.op in operators.CONTROL_FLOW
+        for known in () if is_opaque else (self.constants, self._static):
             if all(edge.tensor in known for edge in used):
                 known.update(node.outputs)
 
@@ -126,6 +133,11 @@ class Net:
         """A dynamic dimension counts as one."""
         return prod(max(1, size) for size in self.shape(tensor))
 
+    def crosses(self, edge: Edge) -> bool:
+        """Whether a tensor enters or leaves a subgraph here. TensorRT neither fuses nor moves a pair across that."""
+        producer = self.producer.get(edge.tensor)
+        return bool(producer and edge.reader and producer.node.scope != edge.reader.node.scope)
+
     def only_reader(self, tensor: str) -> Edge | None:
         readers = self.readers[tensor]
-        return readers[0] if len(readers) == 1 else None
+        return readers[0] if len(readers) == 1 and not self.crosses(readers[0]) else None

@@ -22,6 +22,9 @@ POINTWISE = (AFFINE | UP_TO_ONE | SHRINKING) - {"Softmax"} | (
 JOINS = frozenset({"Add", "Sum", "Sub", "Mul"})
 """Of two activations, these run in INT8 if both inputs and the output are quantized."""
 LAYER_NORMS = frozenset({"LayerNormalization", "RMSNormalization"})
+ATTENTION = frozenset({"Attention", "com.microsoft::MultiHeadAttention", "com.microsoft::GroupQueryAttention"})
+"""Attention as one node. Its fused kernel reads floats, so it needs no pairs."""
+CONTROL_FLOW = frozenset({"If", "Loop", "Scan"})
 SHAPE_READERS = frozenset({"Shape", "Size"})
 
 

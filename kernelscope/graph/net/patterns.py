@@ -71,6 +71,8 @@ class Patterns:
                 self.chain_of.update(dict.fromkeys(chain.ops, chain))
         self.attentions = [found for op in net.ops if op.type == "Softmax" and (found := self._attention(op))]
         self.attention_of = {op: attention for attention in self.attentions for op in attention.ops}
+        self.attention_operators = [op for op in net.ops if op.type in operators.ATTENTION]
+        self.has_attention = bool(self.attentions or self.attention_operators)
 
     def _may_chain(self, op: Op) -> bool:
         return op.type in operators.POINTWISE or (op.type == "ReduceMean" and not averages(self._net, op))
@@ -85,7 +87,7 @@ class Patterns:
             starts_a_norm = op.type == "ReduceMean" and first.type not in ("ReduceMean", "Pow", "Mul")
             if op.output in known or op in self.chain_of or not self._may_chain(op) or starts_a_norm:
                 continue
-            if all(edge.tensor in known for edge in op.activations):
+            if op.node.scope == first.node.scope and all(edge.tensor in known for edge in op.activations):
                 found.append(op)
                 known.add(op.output)
                 for edge in net.readers[op.output][:LONGEST_CHAIN]:
@@ -107,7 +109,7 @@ class Patterns:
                 ops = members
                 break
         entries = [edge for op in ops for edge in op.activations if edge.tensor == root]
-        return Chain(root, ops, entries, len(entries) == len(net.readers[root]))
+        return Chain(root, ops, entries, len(entries) == len(net.readers[root]) and not net.crosses(entries[0]))
 
     def fused_after(self, tensor: str) -> Chain | None:
         """The chain that the layer which writes this tensor can absorb."""

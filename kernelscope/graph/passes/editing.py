@@ -1,24 +1,36 @@
-"""Applying a placement's edits."""
+"""Carrying out edits. One that does not fit the model is refused aloud."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
 
-from kernelscope.graph.ir import pairs
-from kernelscope.graph.ir.document import Document, given
+from kernelscope.graph.checks.clamps import Clamps
+from kernelscope.graph.ir import integers, pairs
+from kernelscope.graph.ir.document import Document, given, input_of
+from kernelscope.graph.ir.forms import Form
 from kernelscope.graph.net import operators
 from kernelscope.graph.net.operators import DEQUANTIZE, QUANTIZE
-from kernelscope.graph.passes import floats, rewrites
+from kernelscope.graph.passes import floats, integer_operators, mending, rewrites
 from kernelscope.graph.placement.grids import INT8, Grid
 from kernelscope.model.edits import Action, Edit
 from kernelscope.support.errors import KernelscopeError
+
+_OF_THE_WHOLE_MODEL = ("separate-pairs", "widen-floats")
+
+
+class CannotApply(KernelscopeError):
+    def __init__(self, document: Document, edit: Edit, reason: str) -> None:
+        super().__init__(
+            f"{document.path} cannot take the edit {edit.action} at {edit.node or edit.tensor}: {reason}.\n"
+            "Make the edits anew, from this model."
+        )
 
 
 class _Editor:
     def __init__(self, document: Document, grid: Grid) -> None:
         self._document, self._grid = document, grid
-        self._nodes = {node.name: node for node in document.graph}
+        self._nodes = {node.name: node for node in document.nodes()}
         self._outputs = {self._source(value).name: value for value in document.graph.outputs}
         self.origins: dict[str, str] = {}
 
@@ -30,6 +42,52 @@ class _Editor:
 
     def _input(self, edit: Edit) -> ir.Value:
         return self._outputs[edit.tensor] if edit.node is None else given(self._nodes[edit.node], edit.input or 0)
+
+    def _obstacle(self, edit: Edit) -> str | None:
+        document, action, node = self._document, edit.action, self._nodes.get(edit.node)
+        if action in _OF_THE_WHOLE_MODEL:
+            return None
+        if node is None:
+            at_an_output = edit.node is None and action in ("remove-pair", "share-scale")
+            return None if at_an_output and edit.tensor in self._outputs else "the model has no such place"
+        if action == "replace-operator":
+            return None if integers.has_a_float_form(document, node) else "the node has no float form"
+        if action in ("make-symmetric", "correct-scale", "restore-activation", "fold-constant"):
+            if not pairs.is_op(node, DEQUANTIZE):
+                return "the node is no DequantizeLinear"
+            if document.is_constant(Form(document, node).source):
+                return None
+            if action == "fold-constant":
+                return "the tensor is no constant"
+            return None if edit.scale or action == "restore-activation" else "it gives no scale"
+        if action in ("add-pair", "remove-pair", "share-scale") and input_of(node, edit.input or 0) is None:
+            return "the node has no such input"
+        if action == "add-pair" and not edit.scale and not document.is_constant(self._input(edit), any_size=True):
+            return "it gives no scale"
+        if action in ("share-scale", "conv-to-matmul") and not edit.scale:
+            return "it gives no scale"
+        if action == "cast-fp16" and node.graph is not document.graph:
+            return "the node is inside a subgraph"
+        return rewrites.obstacle(document, action, node)
+
+    def mend(self, edits: Sequence[Edit]) -> None:
+        """The edits that name a pair's DQ. Several on one pair are one rewrite."""
+        document = self._document
+        if hiding := [edit for edit in edits if edit.action == "restore-activation"]:
+            clamps = Clamps(document)
+            forms = [clamps.forms[self._nodes[edit.node]] for edit in hiding]
+            for edit, form, clamp in zip(hiding, forms, list(map(clamps.hidden_in, forms)), strict=True):
+                if clamp is None:
+                    raise CannotApply(document, edit, "the pair stands for no activation")
+                mending.restore_activation(document, form, clamp)
+        last = {edit.node: edit for edit in edits if edit.action != "restore-activation"}
+        last |= {edit.node: edit for edit in edits if edit.action in ("fold-constant", "remove-pair")}
+        for name, edit in last.items():
+            form = Form(document, self._nodes[name])
+            if edit.action in ("fold-constant", "remove-pair"):
+                mending.remove(document, form)
+            else:
+                mending.rewrite(document, form, edit.scale, self._grid)
 
     def remove_pair(self, edit: Edit) -> None:
         value = self._input(edit)
@@ -67,7 +125,7 @@ class _Editor:
         for quantizer in source.consumers():
             if pairs.is_op(quantizer, QUANTIZE) and self._has_scale(quantizer, edit.scale):
                 for dequantizer in quantizer.outputs[0].consumers():
-                    if pairs.is_op(dequantizer, DEQUANTIZE):
+                    if pairs.is_op(dequantizer, DEQUANTIZE) and dequantizer.graph is reader.graph:
                         reader.replace_input_with(edit.input or 0, dequantizer.outputs[0])
                         return
         reader.replace_input_with(
@@ -76,7 +134,7 @@ class _Editor:
 
     def separate_pairs(self) -> None:
         document = self._document
-        for node in [node for node in document.graph if pairs.is_op(node, DEQUANTIZE)]:
+        for node in [node for node in document.nodes() if pairs.is_op(node, DEQUANTIZE)]:
             quantizer, scale = pairs.quantizer_of(node), document.constant(node.inputs[1])
             if quantizer and scale is not None and scale.size == 1:
                 for reader, position in list(node.outputs[0].uses())[1:]:
@@ -85,20 +143,35 @@ class _Editor:
 
     def apply(self, edits: Sequence[Edit]) -> None:
         document = self._document
+        for edit in edits:
+            if reason := self._obstacle(edit):
+                raise CannotApply(document, edit, reason)
+        on_pairs = {
+            edit: None
+            for edit in edits
+            if pairs.is_op(self._nodes.get(edit.node), DEQUANTIZE) and edit.action != "remove-unused"
+        }
 
         def of(action: Action) -> list[Edit]:
-            return [edit for edit in edits if edit.action == action]
+            return [edit for edit in edits if edit.action == action and edit not in on_pairs]
 
+        self.mend(list(on_pairs))
+        if replaced := {self._nodes[edit.node] for edit in of("replace-operator")}:
+            integer_operators.replace(document, replaced)
         for edit in of("share-scale"):
             self.share_scale(edit)
         for edit in of("remove-pair"):
             self.remove_pair(edit)
         document.prune()  # so that no removed pair is taken up again
+        for edit in of("remove-unused"):
+            if self._nodes[edit.node].graph:
+                raise CannotApply(document, edit, "an output depends on the node")
         for edit in of("add-pair"):
             self.add_pair(edit)
         document.graph.sort()  # a pair can now have a reader that stands before it
         for edit in of("fold-batchnorm"):
-            rewrites.fold_batchnorm(document, self._nodes[edit.node], self._grid)
+            if not rewrites.fold_batchnorm(document, self._nodes[edit.node], self._grid):
+                raise CannotApply(document, edit, "no transposed convolution stands directly before the node")
         for edit in of("split-conv"):
             self.origins |= rewrites.split_convolution(document, self._nodes[edit.node], self._grid)
         for edit in of("conv-to-matmul"):
@@ -109,6 +182,8 @@ class _Editor:
             self.separate_pairs()
         document.prune()
         document.infer()
+        if of("widen-floats"):
+            floats.retype(document, ir.DataType.FLOAT16, ir.DataType.FLOAT, lambda _: True)
 
 
 def apply(document: Document, edits: Sequence[Edit], grid: Grid = INT8) -> dict[str, str]:

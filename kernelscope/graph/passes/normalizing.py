@@ -4,20 +4,47 @@ import copy
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from kernelscope.graph.checks import refusals, slow
-from kernelscope.graph.ir import describing, files
+import onnx_ir as ir
+
+from kernelscope.graph.checks import objections, refusals, slow
+from kernelscope.graph.checks.objections import Refusal
+from kernelscope.graph.ir import describing, files, pairs
 from kernelscope.graph.ir.document import Document
+from kernelscope.graph.net import operators
 from kernelscope.graph.net.index import Net
 from kernelscope.graph.net.patterns import Patterns
 from kernelscope.graph.passes import editing
 from kernelscope.graph.placement import planning
 from kernelscope.graph.placement.choices import Choices
-from kernelscope.graph.placement.grids import GRIDS, Precision
+from kernelscope.graph.placement.grids import Precision, grid_for
 from kernelscope.graph.placement.planning import Plan
 from kernelscope.model.edits import Edit
+from kernelscope.support.errors import InternalError
 from kernelscope.toolchain.versions import Release
 
-__all__ = ["Normalized", "Precision"]
+__all__ = ["Normalized", "Precision", "mended"]
+
+MOST_ROUNDS = 5
+"""Replacing operators on integers uncovers pairs, and mending those can uncover more."""
+
+
+def mended(given: Document, release: Release) -> tuple[Document, list[Refusal]]:
+    """A copy with every refusal mended that has an edit, and all that were found on the way."""
+    document, found, grid = given.copy(), list[Refusal](), grid_for("int8", release)
+    for _ in range(MOST_ROUNDS):
+        standing = refusals.find(document, release)
+        if not (edits := list(dict.fromkeys(refusal.edit for refusal in standing if refusal.edit))):
+            document.prune()
+            return document, found + [refusal for refusal in standing if refusal.objection.severity == "refused"]
+        found += [refusal for refusal in standing if refusal.edit]
+        editing.apply(document, edits, grid)
+    raise InternalError(f"The edit {edits[0].action} did not mend {edits[0].node or 'the pairs'} of {given.path}")
+
+
+def _has_halves(document: Document) -> bool:
+    """Whether a new pair could need a scale of half precision."""
+    types = {document.fact(node.outputs[0]).dtype for node in document.nodes(*operators.MULTIPLIES, "Add")}
+    return not types.isdisjoint([ir.DataType.FLOAT16, ir.DataType.BFLOAT16])
 
 
 class Normalized:
@@ -27,14 +54,20 @@ class Normalized:
     """
 
     def __init__(self, given: Document, release: Release, precision: Precision = "int8") -> None:
-        self.given, self.release, base = given, release, given.copy()
+        self.given, self.release = given, release
         with files.handling(given.path):
-            self.refusals = refusals.repair(base, release)
+            base, self.refusals = mended(given, release)
             own = describing.quantized_type(base)
             self.precision: Precision = "fp8" if own == "fp8" else precision
+            self.grid = grid_for(self.precision, release)
             if own == "int8" and precision != own:
                 editing.strip(base)
-            base.raise_opset(GRIDS[self.precision].opset)
+            if _has_halves(base) and not release.features.half_scales and own is None:
+                edit = Edit(action="widen-floats", why=objections.HALF_SCALES.why)
+                self.refusals.append(Refusal(objections.HALF_SCALES.as_note(), "", edit))
+                editing.apply(base, [edit])
+            needs_half_scales = _has_halves(base) and release.features.half_scales
+            base.raise_opset(max(self.grid.opset, pairs.HALF_SCALE_OPSET if needs_half_scales else 0))
             self._adopt(base)
 
     def _adopt(self, base: Document) -> None:
@@ -79,7 +112,7 @@ class Normalized:
     ) -> Plan:
         """`ranges` are magnitudes. With `recalibrate` they replace the model's own scales."""
         if not (self.is_float or slow.can_be_placed(self.net)):
-            return Plan([], [], set())
+            return Plan([], [], set(), looped=self.net.looped)
         return planning.plan(
             self.net,
             self.patterns,
@@ -95,4 +128,4 @@ class Normalized:
         """The edited model, and the nodes that its divided nodes came from."""
         document = self.base.copy()
         with files.handling(document.path):
-            return document, editing.apply(document, edits, GRIDS[self.precision])
+            return document, editing.apply(document, edits, self.grid)

@@ -11,6 +11,18 @@ from kernelscope.graph.ir.document import Array, Document, given, input_of
 from kernelscope.graph.ir.inference import Fact
 from kernelscope.graph.net.operators import DEQUANTIZE
 from kernelscope.graph.placement.grids import Grid
+from kernelscope.model.edits import Action
+
+_REWRITTEN = {"fold-batchnorm": "BatchNormalization", "split-conv": "Split", "conv-to-matmul": "Conv"}
+
+
+def obstacle(document: Document, action: Action, node: ir.Node) -> str | None:
+    """Why a node cannot be rewritten so."""
+    if node.op_type != _REWRITTEN.get(action, node.op_type):
+        return f"the node is no {_REWRITTEN[action]}"
+    if action == "conv-to-matmul" and not document.has_fixed_size(given(node, 0)):
+        return "the height and width of its input are not fixed"
+    return None
 
 
 def _weights(document: Document, convolution: ir.Node, channels: int) -> tuple[Array, Array, Array | None]:
@@ -20,7 +32,12 @@ def _weights(document: Document, convolution: ir.Node, channels: int) -> tuple[A
     scales = document.constant(pair.inputs[1]) if pair and pairs.is_op(pair, DEQUANTIZE) else None
     weights = document.later(pairs.unquantized(document, stored))()
     biases = document.later(bias)() if bias else np.zeros(channels, weights.dtype)
-    return weights, biases, None if scales is None else np.broadcast_to(scales.astype("f4").ravel(), channels)
+    fits = scales is not None and scales.size in (1, channels)
+    return (
+        weights,
+        biases,
+        np.broadcast_to(scales.astype("f4").ravel(), channels) if fits and scales is not None else None,
+    )
 
 
 def _set_weights(
@@ -33,11 +50,11 @@ def _set_weights(
     pairs.quantize_weights(document, node, 1, grid, known)
 
 
-def fold_batchnorm(document: Document, norm: ir.Node, grid: Grid) -> None:
+def fold_batchnorm(document: Document, norm: ir.Node, grid: Grid) -> bool:
     """Each channel's scale is multiplied as its weights are, so that they round to the same integers."""
     convolution = given(norm, 0).producer()
     if convolution is None or convolution.op_type != "ConvTranspose":
-        return
+        return False
     gain, shift, mean, variance = (document.later(given(norm, position))().astype("f4") for position in range(1, 5))
     factor = gain / np.sqrt(variance + norm.attributes.get_float("epsilon", 1e-5))
     weights, bias, scales = _weights(document, convolution, len(factor))
@@ -47,10 +64,11 @@ def fold_batchnorm(document: Document, norm: ir.Node, grid: Grid) -> None:
         convolution,
         folded,
         (bias - mean) * factor + shift,
-        None if scales is None else scales * np.abs(factor),
+        scales * np.abs(factor) if scales is not None and grid.deconv_axis else None,
         grid,
     )
     document.supplant(norm.outputs[0], convolution.outputs[0])
+    return True
 
 
 def _steps_before(document: Document, split: ir.Node) -> list[ir.Node]:
@@ -61,7 +79,7 @@ def _steps_before(document: Document, split: ir.Node) -> list[ir.Node]:
         if node and node not in found:
             found.add(node)
             waiting += [] if node.op_type == "Conv" else [v for v in node.inputs if v and not document.is_constant(v)]
-    return [node for node in document.graph if node in found]
+    return [node for node in split.graph or () if node in found]
 
 
 def split_convolution(document: Document, split: ir.Node, grid: Grid) -> dict[str, str]:

@@ -13,6 +13,8 @@ class Grid(NamedTuple):
     dtype: Precision
     largest: float
     opset: int
+    deconv_axis: int | None = 1
+    """Of the scales of a transposed convolution's weights. None is one scale for all."""
 
 
 class Target(NamedTuple):
@@ -25,3 +27,8 @@ class Target(NamedTuple):
 INT8 = Grid("int8", 127, 13)
 FP8 = Grid("fp8", 448, 19)
 GRIDS = {grid.dtype: grid for grid in (INT8, FP8)}
+
+
+def grid_for(precision: Precision, release: Release) -> Grid:
+    """Where the output channels cannot have a scale each, one for all is right whichever axis TensorRT reads."""
+    return GRIDS[precision]._replace(deconv_axis=release.features.deconv_axis or None)

@@ -7,6 +7,7 @@ from kernelscope.graph.net.index import Edge, Net, Op
 from kernelscope.graph.net.patterns import LONGEST_PATH, Attention, Patterns
 from kernelscope.graph.placement import reasons, suitability
 from kernelscope.graph.placement.choices import Chooser, Key
+from kernelscope.graph.placement.grids import Target
 from kernelscope.graph.placement.propagation import Propagation
 from kernelscope.graph.placement.reasons import Reason
 from kernelscope.model.vocabulary import HALF_TYPES
@@ -27,8 +28,9 @@ Wants = dict[Edge, Want | None]
 class Multiplies:
     """With `quantize`, all that suit INT8. Without, those that the model's author began to quantize."""
 
-    def __init__(self, net: Net, patterns: Patterns, chooser: Chooser, *, quantize: bool) -> None:
+    def __init__(self, net: Net, patterns: Patterns, chooser: Chooser, target: Target, *, quantize: bool) -> None:
         self._net, self._patterns, self._chooser, self._quantize = net, patterns, chooser, quantize
+        self._target = target
         self._given = Propagation(net, patterns)
         self._heads = suitability.detection_heads(net) if quantize else set()
         self.int8: set[Op] = set()
@@ -62,13 +64,16 @@ class Multiplies:
             else:
                 self.wants.update(dict.fromkeys(op.operands))
             return
+        lacks_a_kernel = suitability.lacks_a_kernel(net, op, self._target)
         if suitability.is_patch_embedding(net, op):
             default, reason = "float", reasons.PATCH_EMBEDDING
+        elif lacks_a_kernel:
+            default, reason = "float", reasons.NO_KERNEL
         elif self._quantize:
             default, reason = "float" if poor_matrix or op in self._heads else "int8", reasons.QUANTIZE
         else:
             default, reason = "int8", reasons.HALF_QUANTIZED
-        hopeless = suitability.is_patch_embedding(net, op, suitability.HOPELESS_STRIDE)
+        hopeless = lacks_a_kernel or suitability.is_patch_embedding(net, op, suitability.HOPELESS_STRIDE)
         chosen = self._chooser.choose("precision", [op], default, without=["int8"] if hopeless else [])
         self._want([op], chosen == "int8", reason if chosen == default else reasons.CHOSEN)
 
@@ -87,11 +92,16 @@ class Multiplies:
         multiplies = [attention.scores, attention.weighted]
         if not (begun or (self._projected_in_int8(attention) and (self._quantize or not in_half))):
             default, reason = "float", reasons.STRAY
-        elif suitability.is_long(self._net, attention):
+        elif suitability.is_long(self._net, attention, self._target):
             default, reason = "float", reasons.LONG_ATTENTION
+        elif suitability.has_odd_heads(self._net, attention, self._target):
+            default, reason = "float", reasons.HEAD_SIZE
         else:
             default, reason = "int8", reasons.FLOAT_ATTENTION
-        chosen = default if reason is reasons.STRAY else self._chooser.choose("attention", attention.ops, default)
+        unsound = ["fp16"] if attention.scores.node.scope else []  # the floats of a subgraph keep their type
+        chosen = default
+        if reason is not reasons.STRAY:
+            chosen = self._chooser.choose("attention", attention.ops, default, without=unsound)
         own = "int8" if chosen == "int8" else "float"
         if {self._chooser.choose("precision", [op], own, without=["int8"]) for op in multiplies} != {own}:
             chosen = "float"  # the two are fused only at one precision

@@ -10,7 +10,7 @@ from kernelscope.graph.net.index import Edge, Net, Op
 from kernelscope.graph.net.patterns import Patterns
 from kernelscope.graph.placement import reasons, suitability
 from kernelscope.graph.placement.choices import DROPPED, Choices, Chooser, Key, Site
-from kernelscope.graph.placement.grids import GRIDS, Precision, Target
+from kernelscope.graph.placement.grids import Precision, Target, grid_for
 from kernelscope.graph.placement.multiplies import Want
 from kernelscope.graph.placement.propagation import supplied_scales
 from kernelscope.graph.placement.reasons import Reason
@@ -43,6 +43,8 @@ class Plan:
     sites: list[Site]
     int8: set[Op]
     dropped: list[PlannedEdit] = field(default_factory=list)
+    looped: list[Op] = field(default_factory=list)
+    """The multiplies inside a Loop or Scan, which the plan leaves as they are."""
 
     @property
     def needs_ranges(self) -> bool:
@@ -74,7 +76,7 @@ class _Planner:
     ) -> None:
         net = self._net = chooser.net
         self._patterns, self._chooser, self._target = patterns, chooser, target
-        self._placement = Placement(net, patterns, chooser, quantize=quantize)
+        self._placement = Placement(net, patterns, chooser, target, quantize=quantize)
         self._scales = sound_scales(net, measured, target.grid, recalibrate=recalibrate)
         self._renewed = measured if recalibrate else {}
         self._steps: list[PlannedEdit] = []
@@ -226,7 +228,7 @@ class _Planner:
             self._steps.append(PlannedEdit(edit, reasons.CHOSEN, None))
         position = {op.name: op.index for op in net.ops}
         self._steps.sort(key=lambda step: (position.get(step.edit.node or "", len(position)), step.edit.input or 0))
-        plan = Plan([], self._chooser.sites, int8)
+        plan = Plan([], self._chooser.sites, int8, looped=net.looped)
         for step in self._steps:
             answer = self._chooser.choices.get(Key("edits", step.site.name)) if step.site and step.rounds else None
             (plan.dropped if answer == DROPPED else plan.steps).append(step)
@@ -245,7 +247,7 @@ def plan(
     recalibrate: bool = False,
 ) -> Plan:
     """`quantize` also places pairs on the multiplies that have none. `recalibrate` replaces the model's scales."""
-    patterns, target = patterns or Patterns(net), Target(release, GRIDS[precision])
+    patterns, target = patterns or Patterns(net), Target(release, grid_for(precision, release))
     measured, in_float, dropped = measured_scales(ranges or {}, target.grid), set[Op](), list[PlannedEdit]()
     while True:  # a node that is denied its pair runs in float, which changes what its neighbours need
         chooser = Chooser(net, choices or {}, in_float)

@@ -29,7 +29,10 @@ class Propagation:
     def _demand(self, *tensors: str) -> float | None:
         """The one scale at which every reader takes these tensors, so that their producer can write INT8."""
         edges = (edge for tensor in tensors for edge in self._net.readers[tensor])
-        scales = {edge.pairs[0].scale if edge.pairs else self._asks.get(edge.reader) for edge in edges}
+        scales = {
+            None if self._net.crosses(edge) else edge.pairs[0].scale if edge.pairs else self._asks.get(edge.reader)
+            for edge in edges
+        }
         return scales.pop() if len(scales) == 1 else None
 
     def is_int8(self, edge: Edge) -> bool:

@@ -106,6 +106,19 @@ LONG_ATTENTION = Reason(
     "INT8 attention is not fused over more than 512 positions",
     "TensorRT has no fused INT8 attention of that length, and is likely to run it as several kernels.",
 )
+HEAD_SIZE = Reason(
+    "attention-head-size",
+    "Attention is quantized at a head size that INT8 does not fuse",
+    "INT8 attention is fused only with a head size of 16, 32 or 64",
+    "TensorRT runs it as several kernels, where FP16 attention with the same head size is one.",
+)
+NO_KERNEL = Reason(
+    "no-kernel",
+    "Convolutions are quantized in shapes that have no fast kernel",
+    "this convolution has no fast kernel at that precision",
+    "FP8 convolutions need channels in multiples of 16 in each group, and a small window. Others pay for their pairs, "
+    "and gain nothing.",
+)
 PATCH_EMBEDDING = Reason(
     "patch-embedding",
     "The patch embedding is quantized",

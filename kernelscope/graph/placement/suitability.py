@@ -5,6 +5,7 @@ from math import prod
 from kernelscope.graph.net import operators
 from kernelscope.graph.net.index import Net, Op
 from kernelscope.graph.net.patterns import Attention
+from kernelscope.graph.placement.grids import Target
 from kernelscope.toolchain.gpus import IMAGE_CHANNELS
 
 PATCH_STRIDE = 4
@@ -13,8 +14,6 @@ HOPELESS_STRIDE = 8
 """With patches this large, INT8 loses by so much that no trial is spent on it."""
 NARROWEST = 16
 """A tensor core multiplies INT8 in tiles of at least this width."""
-LONGEST_SEQUENCE = 512
-"""TensorRT fuses INT8 attention up to here."""
 
 
 def _integer(op: Op, name: str, default: int) -> int:
@@ -51,7 +50,7 @@ def tiles_its_input(net: Net, op: Op) -> bool:
     """Whether a convolution reads each pixel exactly once, which makes it one matrix multiply."""
     attributes, image, weights = op.node.attributes, net.shape(op.inputs[0].tensor), net.shape(op.inputs[1].tensor)
     plain = {"strides": weights[2:], "pads": [0] * 4, "dilations": [1, 1], "group": 1}
-    if len(image) != 4 or len(weights) != 4 or min(image[1:]) < 0 or "strides" not in attributes:
+    if len(image) != 4 or len(weights) != 4 or min(image[1:]) < 0 or not op.node.fixed_size:
         return False
     fits = all(size % patch == 0 for size, patch in zip(image[2:], weights[2:], strict=True))
     return fits and all(attributes.get(name, value) == value for name, value in plain.items())
@@ -67,8 +66,31 @@ def is_narrow(net: Net, op: Op) -> bool:
     return is_vector or bool(channels and min(channels) < NARROWEST)
 
 
-def is_long(net: Net, attention: Attention) -> bool:
-    return max(net.shape(attention.scores.output)[-2:], default=0) > LONGEST_SEQUENCE
+def is_long(net: Net, attention: Attention, target: Target) -> bool:
+    """Too long to be fused. That limit, like the one on heads, is INT8's alone."""
+    length = max(net.shape(attention.scores.output)[-2:], default=0)
+    return target.grid.dtype == "int8" and length > target.release.features.int8_attention_length
+
+
+def has_odd_heads(net: Net, attention: Attention, target: Target) -> bool:
+    known = [*net.shape(attention.scores.operands[0].tensor)[-1:], *net.shape(attention.weighted.output)[-1:]]
+    size = next((size for size in known if size > 0), None)
+    return target.grid.dtype == "int8" and size not in (None, *target.release.features.int8_attention_heads)
+
+
+def lacks_a_kernel(net: Net, op: Op, target: Target) -> bool:
+    weights, takes = net.shape(op.operands[1].tensor), target.release.features
+    if op.type not in operators.CONVOLUTIONS or len(weights) < 3:
+        return False
+    if target.grid.dtype == "fp8":
+        return any(size % takes.fp8_conv_channels for size in weights[:2]) or prod(weights[2:]) > takes.fp8_conv_window
+    return op.type == "ConvTranspose" and _integer(op, "group", 1) > 1 and weights[1] < takes.deconv_group_channels
+
+
+def has_known_size(net: Net, op: Op) -> bool:
+    """Whether its operations can be counted. An unknown batch scales all multiplies alike."""
+    shape = net.shape(op.inputs[0].tensor if op.type == "ConvTranspose" else op.output)
+    return bool(shape) and min(shape[1:], default=0) >= 0 and sizes(net, op) is not None
 
 
 def detection_heads(net: Net) -> set[Op]:

@@ -12,14 +12,15 @@ from kernelscope.graph.net.index import Edge, Net, Op
 from kernelscope.graph.net.patterns import Chain, Patterns, averages
 from kernelscope.graph.placement import reasons
 from kernelscope.graph.placement.choices import Chooser
+from kernelscope.graph.placement.grids import Target
 from kernelscope.graph.placement.multiplies import Multiplies, Want
 from kernelscope.graph.placement.reasons import Reason
 
 
 class Placement:
-    def __init__(self, net: Net, patterns: Patterns, chooser: Chooser, *, quantize: bool) -> None:
+    def __init__(self, net: Net, patterns: Patterns, chooser: Chooser, target: Target, *, quantize: bool) -> None:
         self._net, self._patterns, self._chooser, self._quantize = net, patterns, chooser, quantize
-        self.multiplies = Multiplies(net, patterns, chooser, quantize=quantize)
+        self.multiplies = Multiplies(net, patterns, chooser, target, quantize=quantize)
         self.int8, self.wants = self.multiplies.int8, dict(self.multiplies.wants)
         self.from_conv: set[str] = set()
         """The tensors that stem from an INT8 convolution, through layers that can stay in INT8."""
@@ -41,7 +42,7 @@ class Placement:
 
     def _is_conv(self, op: Op) -> bool:
         """Outside a transformer, TensorRT runs a Gemm as a convolution."""
-        return op.type in operators.CONVOLUTIONS or (op.type == "Gemm" and not self._patterns.attentions)
+        return op.type in operators.CONVOLUTIONS or (op.type == "Gemm" and not self._patterns.has_attention)
 
     def _trace_origin(self, op: Op) -> None:
         inputs, outputs = {edge.tensor for edge in op.activations}, op.node.outputs
@@ -104,6 +105,8 @@ class Placement:
         elif patterns.is_join(op):
             self._place_token_add(op) if op.output in self.tokens else self._place_join(op, wanted)
         for edge in edges:
+            if self._net.crosses(edge):
+                continue
             want = self.wants.get(edge)
             if want and want.paired and not edge.pairs:
                 self._relied_on.add(edge.tensor)

@@ -18,6 +18,7 @@ from kernelscope.classify import rules
 from kernelscope.support import progress
 from kernelscope.support.errors import KernelscopeError, MissingRequirement
 from kernelscope.support.files import atomic_path, write_atomically
+from kernelscope.toolchain.rule_files import user_files
 from kernelscope.workflows.fleet import jobs, outliers
 from kernelscope.workflows.fleet.jobs import Job, Row
 
@@ -100,7 +101,7 @@ def summarize(
             results[job] = msgspec.json.decode(file.read_bytes(), type=list[Row])
     skipped = sum(map(bool, results.values()))
     if todo := [job for job in found if job not in results]:
-        work = partial(jobs.rows_for, rules=[file.resolve() for file in rules.user_files(rule_files)], nsys=nsys)
+        work = partial(jobs.rows_for, rules=[file.resolve() for file in user_files(rule_files)], nsys=nsys)
         for job, rows in _results(todo, work, scheduler, workers or min(8, os.cpu_count() or 1)):
             results[job] = rows
             if all(row.status == "ok" for row in rows):  # a failure may pass, so it is tried again
