@@ -266,10 +266,18 @@ def compare(
     return ComparisonResult(analyzing.compare(first._document, second._document), first._inputs + second._inputs)
 
 
-def lint(model: PathLike, *, tensorrt: str | None = None) -> LintResult:
+def lint(
+    model: PathLike,
+    *,
+    tensorrt: str | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    rules: Sequence[PathLike] = (),
+    parser: bool = True,
+) -> LintResult:
     """Find what TensorRT will refuse or run slowly, as `kernelscope lint` does."""
     (path,) = _paths(model)
-    return LintResult(*linting.lint(path, versions.chosen(tensorrt)), [path])
+    release = versions.chosen(tensorrt, _paths(rules))
+    return LintResult(*linting.lint(path, release, shapes, ask_parser=parser), [path])
 
 
 def fix(

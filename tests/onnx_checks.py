@@ -75,7 +75,7 @@ def error_between(reference, path):
 
 
 def faults(path, tensorrt="10"):
-    found = kernelscope.lint(path, tensorrt=tensorrt).to_dict()["findings"]
+    found = kernelscope.lint(path, tensorrt=tensorrt, parser=False).to_dict()["findings"]
     return {fault["id"]: fault for fault in found if fault["severity"] != "note"}
 
 

@@ -112,6 +112,6 @@ def test_every_fault_and_edit_is_described():
     assert [name for name in {*names, *get_args(Action)} - {reasons.NARROW.id} if f"`{name}`" not in text] == []
 
 
-def test_the_rules_for_layers_in_the_manual_are_valid(run):
-    ((_, text),) = blocks(ROOT / "docs" / "rules.md", "toml")
-    assert run("rules", "check", synthetic.write("acme.toml", text)).status == 0
+def test_the_rules_for_layers_and_the_facts_in_the_manual_are_valid(run):
+    (_, layers), (_, facts) = blocks(ROOT / "docs" / "rules.md", "toml")
+    assert run("rules", "check", synthetic.write("acme.toml", f"{layers}\n{facts}")).status == 0

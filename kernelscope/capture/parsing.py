@@ -10,7 +10,8 @@ from pathlib import Path
 import msgspec
 
 from kernelscope.toolchain import versions
-from kernelscope.toolchain.versions import LAST_MINOR, Release
+from kernelscope.toolchain.facts import LAST_MINOR
+from kernelscope.toolchain.versions import Release
 
 TIME_LIMIT_S = 120
 _MODULES = {"rtx": ("tensorrt_rtx", "tensorrt_rtx_bindings"), "full": ("tensorrt", "tensorrt_bindings")}

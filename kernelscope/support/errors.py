@@ -20,8 +20,8 @@ class InternalError(KernelscopeError):
 
     def __str__(self) -> str:
         return (
-            f"{self.args[0].rstrip('.')}.\nThis is a fault in kernelscope {__version__}, not in your files. Please report "
-            "it to the project, with this message, the command and, if you can share it, the model."
+            f"{self.args[0].rstrip('.')}.\nThis is a fault in kernelscope {__version__}, not in your files. "
+            "Please report it to the project, with this message, the command and, if you can share it, the model."
         )
 
 

@@ -63,12 +63,14 @@ def _check_shapes(document: "Document") -> None:
     for name, sizes in document.shapes.items():
         if name not in declared:
             raise KernelscopeError(
-                f"{document.path} has no input {name}, which --shapes names.\nIts inputs are {', '.join(map(str, declared))}."
+                f"{document.path} has no input {name}, which --shapes names.\n"
+                f"Its inputs are {', '.join(map(str, declared))}."
             )
         own = sizes if (shape := declared[name]) is None else [d if isinstance(d, int) else -1 for d in shape]
         if len(own) != len(sizes) or any(0 < fixed != size for fixed, size in zip(own, sizes, strict=True)):
             raise KernelscopeError(
-                f"{document.path} declares {name} as {shape}, which --shapes does not fit.\nChange only its dynamic sizes."
+                f"{document.path} declares {name} as {shape}, which --shapes does not fit.\n"
+                "Change only its dynamic sizes."
             )
 
 

@@ -94,13 +94,14 @@ def one_convolution(change, opset=17):
 )
 def test_scales_that_tensorrt_cannot_take_are_corrected(kind, change):
     path = one_convolution(change)
-    assert faults(path)[kind]["severity"] == "refused"
-    assert fixed(path)["fixed_error"] < 0.03 and not faults("fixed.onnx") and not build_faults("fixed.onnx")
+    assert faults(path, "8.6")[kind]["severity"] == "refused"
+    assert fixed(path, tensorrt="8.6")["fixed_error"] < 0.03 and not faults("fixed.onnx", "8.6")
+    assert not build_faults("fixed.onnx")
 
 
-def test_an_omitted_zero_point_is_refused_only_by_8_5():
+def test_an_omitted_zero_point_is_refused_only_by_8():
     path = one_convolution(lambda pair, x, w, net: {"x": lambda: pair(net.op("Relu", x), 0.02, zero=False)})
-    assert "no-zero-point" in faults(path, "8.5") and not faults(path, "8.6")
+    assert "no-zero-point" in faults(path, "8.6") and not faults(path, "9")
     assert fixed(path, tensorrt="8.5")["fixed_error"] < 0.03 and not faults("fixed.onnx", "8.5")
 
 

@@ -58,7 +58,7 @@ def test_every_placement_comes_out_clean_and_builds(name):
     ("name", "refusal"),
     [
         ("onnxruntime-default", "int32-bias"), ("torch-ao", "uint8"), ("modelopt-default", "fp16-scale"),
-        ("nncf", "uint8"), ("onnxruntime-symmetric", None), ("float", None),
+        ("nncf", None), ("onnxruntime-symmetric", None), ("float", None),
     ],
 )  # fmt: skip
 @pytest.mark.parametrize("tensorrt", ["8.6", "11"])

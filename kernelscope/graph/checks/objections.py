@@ -51,7 +51,7 @@ UNSIGNED = Objection(
     "Pairs quantize to UINT8",
     "the type must be INT8",
     "TensorRT takes INT8, but no unsigned or 16-bit type.",
-    where_built="TensorRT builds a UINT8 pair as INT8 with the same scale, so the engine loses the upper half of its range.",
+    where_built="TensorRT builds a UINT8 pair as INT8 with the same scale, which loses the top half of its range.",
 )
 HIDDEN_RELU = Objection(
     "hidden-activation",

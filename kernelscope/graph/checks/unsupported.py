@@ -8,7 +8,7 @@ from kernelscope.graph.checks import objections
 from kernelscope.graph.checks.objections import Refusal
 from kernelscope.graph.ir import integers
 from kernelscope.graph.ir.describing import type_name
-from kernelscope.graph.ir.document import Document, input_of
+from kernelscope.graph.ir.document import Document, given, input_of
 from kernelscope.model.edits import Edit
 from kernelscope.toolchain.facts import Facts, Row
 
@@ -17,17 +17,17 @@ def _name(node: ir.Node) -> str:
     return f"{node.domain}::{node.op_type}" if node.domain else node.op_type
 
 
+def _replacing(node: ir.Node) -> Edit:
+    why = objections.INTEGER_OPERATOR.why
+    return Edit(action="replace-operator", node=node.name, input=0, tensor=given(node, 0).name, why=why)
+
+
 def integer_operators(document: Document) -> list[Refusal]:
     """While some can be replaced, the rest wait: a DynamicQuantizeLinear goes with the multiply that reads it."""
     objection, nodes = objections.INTEGER_OPERATOR, [n for n in document.nodes() if integers.is_operator(n.op_type)]
     replaceable = [
-        Refusal(
-            objection,
-            node.name or "",
-            Edit(action="replace-operator", node=node.name, input=0, tensor=first and first.name, why=objection.why),
-        )
+        Refusal(objection, node.name or "", _replacing(node))
         for node in nodes
-        for first in [input_of(node, 0)]
         if integers.has_a_float_form(document, node)
     ]
     return replaceable or [Refusal(objection, node.name or "") for node in nodes]

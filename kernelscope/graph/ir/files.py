@@ -92,7 +92,7 @@ def _take_in_external_attributes(model: ir.Model) -> bool:
     for node, name, tensor in found:
         graph, value = node.graph, node.outputs[0]
         if node.op_type == "Constant" and graph is not None and not value.is_graph_output():
-            tensor.name = value.name
+            tensor.name = value.name or ""
             stored = ir.Value(name=value.name, const_value=tensor, type=ir.TensorType(tensor.dtype), shape=tensor.shape)
             value.replace_all_uses_with(stored)
             graph.remove(node, safe=True)

@@ -11,7 +11,7 @@ from kernelscope.capture.model import Model
 from kernelscope.capture.request import Request, Shapes
 from kernelscope.capture.worker import data
 from kernelscope.graph import loading
-from kernelscope.graph.checks.objections import EXPORT_AGAIN
+from kernelscope.graph.checks.objections import stop_if_beyond_repair
 from kernelscope.graph.ir import files
 from kernelscope.graph.ir.document import Document
 from kernelscope.graph.passes import calibrating, floats
@@ -22,7 +22,6 @@ from kernelscope.model.edits import Edit
 from kernelscope.model.fix import Fix
 from kernelscope.support.errors import KernelscopeError
 from kernelscope.support.files import atomic_path, is_same_file
-from kernelscope.support.text import count
 from kernelscope.toolchain.versions import Release
 from kernelscope.workflows import linting
 from kernelscope.workflows.fixing.request import FixRequest
@@ -68,11 +67,7 @@ class Job:
             if any(path and is_same_file(path, target) for path in given):
                 raise KernelscopeError(f"{target} is one of the inputs, which are never changed.\nChoose another name.")
         normalized = Normalized(document, release)
-        if beyond := [refusal for refusal in normalized.refusals if refusal.edit is None]:
-            raise KernelscopeError(
-                f"{model.path} cannot be repaired for {release}. {beyond[0].objection.title}, at "
-                f"{count(len(beyond), 'node')} such as {beyond[0].node}. {beyond[0].objection.effect}\n{EXPORT_AGAIN}"
-            )
+        stop_if_beyond_repair(model.path, release, normalized.refusals)
         return cls(asked, model, shapes, release, normalized, may_use_noise)
 
     @cached_property
