@@ -68,7 +68,7 @@ class Row(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
         """None stands for TensorRT-RTX."""
         spans = [_span(text) for text in self.versions]
         return not spans or any(
-            span[0] <= version <= span[1] if span and version else span is version is None for span in spans
+            span[0] <= version <= span[1] if span and version else not (span or version) for span in spans
         )
 
 
