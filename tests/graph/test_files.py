@@ -144,7 +144,7 @@ def test_where_no_int8_keeps_the_bound_nothing_is_written(run):
 def test_a_float_model_needs_data(run):
     networks.residual("model.onnx")
     assert "--calib" in run(*FIX).err and run("lint", "model.onnx").status == 0
-    assert "`kernelscope lint`" in run("analyze", "model.onnx").err
+    assert "`kernelscope lint" in run("analyze", "model.onnx").err
 
 
 def test_the_contract_in_each_format(run):
