@@ -10,17 +10,30 @@ from kernelscope.support.errors import KernelscopeError
 from kernelscope.support.version import __version__
 
 if TYPE_CHECKING:
-    from kernelscope.api import AnalysisResult, ComparisonResult, FixResult, LintResult, analyze, compare, fix, lint
+    from kernelscope.api import (
+        AnalysisResult,
+        ComparisonResult,
+        EvaluateResult,
+        FixResult,
+        LintResult,
+        analyze,
+        compare,
+        evaluate,
+        fix,
+        lint,
+    )
 
 __all__ = [
     "AnalysisResult",
     "ComparisonResult",
+    "EvaluateResult",
     "FixResult",
     "KernelscopeError",
     "LintResult",
     "__version__",
     "analyze",
     "compare",
+    "evaluate",
     "fix",
     "inference",
     "lint",

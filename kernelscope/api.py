@@ -4,15 +4,19 @@ import html
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 import pandas as pd
 
 from kernelscope.capture.request import Request as BuildRequest
+from kernelscope.graph import loading
 from kernelscope.model.edits import Edit
+from kernelscope.model.evaluation import Accuracy, LayerCost
 from kernelscope.model.events import OPEN_END, Scope
 from kernelscope.model.fix import Fix, Trial
 from kernelscope.model.lint import Fault, Lint
@@ -27,7 +31,7 @@ from kernelscope.workflows.fixing import running
 from kernelscope.workflows.fixing.request import DEFAULT_MAX_BUILDS, FixRequest
 
 Document = TypeVar("Document", Analysis, Comparison)
-OfAModel = TypeVar("OfAModel", Lint, Fix)
+OfAModel = TypeVar("OfAModel", Lint, Fix, Accuracy)
 PathLike = str | os.PathLike[str]
 
 
@@ -156,10 +160,6 @@ class _ModelResult(Generic[OfAModel]):
         """The answer in a sentence."""
         return self._document.verdict
 
-    @property
-    def edits(self) -> pd.DataFrame:
-        return _rows_as_frame(model_phrases.edits_of(self._document), Edit)
-
     def to_dict(self) -> dict[str, Any]:
         """The document that `--format json` prints."""
         document: dict[str, Any] = json.loads(documents.as_json(self._document))
@@ -181,6 +181,10 @@ class LintResult(_ModelResult[Lint]):
     """What `lint` returns."""
 
     @property
+    def edits(self) -> pd.DataFrame:
+        return _rows_as_frame(model_phrases.edits_of(self._document), Edit)
+
+    @property
     def passed(self) -> bool:
         """False if TensorRT is expected to refuse the model, or to run it slowly."""
         return self._document.passed
@@ -196,7 +200,11 @@ class LintResult(_ModelResult[Lint]):
 
 
 class FixResult(_ModelResult[Fix]):
-    """What `fix` returns. `to_dict` has the times and the errors."""
+    """What `fix` returns. `to_dict` has the times, the errors and the metric."""
+
+    @property
+    def edits(self) -> pd.DataFrame:
+        return _rows_as_frame(self._document.edits, Edit)
 
     @property
     def written(self) -> bool:
@@ -209,6 +217,44 @@ class FixResult(_ModelResult[Fix]):
     @property
     def trials(self) -> pd.DataFrame:
         return _rows_as_frame(self._document.trials, Trial)
+
+
+class EvaluateResult(_ModelResult[Accuracy]):
+    """What `evaluate` returns."""
+
+    @property
+    def metric(self) -> dict[str, Any]:
+        """Its name, reference, value, drop and interval."""
+        return msgspec.structs.asdict(self._document.metric)
+
+    @property
+    def passed(self) -> bool | None:
+        """Whether the drop is within `max_drop`. None without one."""
+        return self._document.passed
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._document.warnings)
+
+    @property
+    def layers(self) -> pd.DataFrame:
+        return _rows_as_frame(self._document.layers, LayerCost)
+
+
+@contextmanager
+def _as_files(*models: Any) -> Iterator[list[Any]]:
+    """A ModelProto is saved, because weights are read from a file as they are needed."""
+    with tempfile.TemporaryDirectory(prefix="kernelscope-") as folder:
+        files = []
+        for name, model in zip(("model", "reference"), models, strict=False):
+            if hasattr(model, "SerializeToString"):
+                Path(folder, f"{name}.onnx").write_bytes(model.SerializeToString())
+            files.append(Path(folder, f"{name}.onnx") if hasattr(model, "SerializeToString") else _path(model))
+        yield files
+
+
+def _image_size(size: int | Sequence[int] | None) -> tuple[int, int] | None:
+    return None if size is None else (size, size) if isinstance(size, int) else (size[0], size[-1])
 
 
 def _path(given: PathLike | None) -> Path | None:
@@ -281,10 +327,10 @@ def lint(
 
 
 def fix(
-    model: PathLike,
+    model: Any,
     output: PathLike,
     *,
-    calib: PathLike | None = None,
+    calib: Any = None,
     measure: bool = True,
     tensorrt: str | None = None,
     max_error: float | None = None,
@@ -293,10 +339,61 @@ def fix(
     shapes: Mapping[str, Sequence[int]] | None = None,
     plugins: PathLike | Iterable[PathLike] = (),
     device: int = 0,
+    eval: Any = None,
+    metric: str | Callable[..., Any] | None = None,
+    max_drop: float | None = None,
+    time_limit: float | None = None,
+    keep_float: str | Iterable[str] = (),
+    scheme: PathLike | None = None,
+    fp8: bool = False,
+    recalibrate: bool = False,
+    image_size: int | Sequence[int] | None = None,
+    image_mean: Sequence[float] | None = None,
+    image_std: Sequence[float] | None = None,
 ) -> FixResult:
-    """Repair or quantize a model, as `kernelscope fix` does. `max_error` is a fraction, by default 0.1."""
-    source, target = _paths([model, output])
+    """Repair or quantize a model, a path or a ModelProto, as `kernelscope fix` does.
+
+    `calib` and `eval` are data, as in `evaluate`. The bounds are fractions, and `time_limit` is in seconds.
+    """
     sizes = {name: list(shape) for name, shape in (shapes or {}).items()}
-    build = BuildRequest(source, calibration=_path(calib), shapes=sizes, plugins=_paths(plugins), device=device)
-    asked = FixRequest(build, target, measure, tensorrt, max_error, max_builds, fp16)
-    return FixResult(*running.fix(asked), [source, build.calibration])
+    with _as_files(model) as (source,):
+        asked = FixRequest(
+            BuildRequest(source, shapes=sizes, plugins=_paths(plugins), device=device),
+            Path(output).expanduser(), measure, tensorrt, max_error, max_builds, fp16, calib=calib, eval=eval,
+            metric=metric, max_drop=max_drop, time_limit_s=time_limit,
+            keep_float=[keep_float] if isinstance(keep_float, str) else list(keep_float), scheme=_path(scheme), fp8=fp8,
+            recalibrate=recalibrate, image_size=_image_size(image_size), image_mean=image_mean, image_std=image_std,
+        )  # fmt: skip
+        data = [_path(one) for one in (calib, eval) if isinstance(one, str | os.PathLike)]
+        return FixResult(*running.fix(asked), [source, asked.output, *data])
+
+
+def evaluate(
+    model: Any,
+    data: Any,
+    *,
+    reference: Any = None,
+    metric: str | Callable[..., Any] | None = None,
+    max_drop: float | None = None,
+    by: Literal["layer"] | None = None,
+    on: Literal["cpu", "gpu"] = "cpu",
+    image_size: int | Sequence[int] | None = None,
+    image_mean: Sequence[float] | None = None,
+    image_std: Sequence[float] | None = None,
+) -> EvaluateResult:
+    """Say what quantizing cost a model, a path or a ModelProto, as `kernelscope evaluate` does.
+
+    `data` is a path, an array, arrays by name, an iterable of those, or one of ONNX Runtime's data readers.
+    """
+    if by not in (None, "layer") or on not in ("cpu", "gpu"):
+        raise KernelscopeError(f'by={by!r} or on={on!r} is not known.\nChoose by="layer", and on="cpu" or "gpu".')
+    with _as_files(model, reference) as (source, plain):
+        loading.require(source)
+        from kernelscope.quantize.data.images import ImageOptions
+        from kernelscope.workflows import evaluating
+
+        images = ImageOptions(_image_size(image_size), image_mean, image_std)
+        asked = evaluating.EvaluateRequest(
+            BuildRequest(source), data, plain, metric, max_drop, bool(by), on == "gpu", images
+        )
+        return EvaluateResult(evaluating.evaluate(asked), Structure(), asked.files)

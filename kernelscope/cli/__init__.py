@@ -14,6 +14,7 @@ from kernelscope.cli import (
     classify,
     compare,
     doctor,
+    evaluate,
     fix,
     lint,
     profile,
@@ -58,6 +59,7 @@ def _top(
 
 app.command()(lint.lint)
 app.command()(fix.fix)
+app.command()(evaluate.evaluate)
 app.command()(profile.profile)
 app.command(context_settings={"allow_interspersed_args": False})(capture.capture)
 for command in (

@@ -1,11 +1,10 @@
-"""Delivering the result of `lint` or `fix`, as the options ask."""
+"""Delivering the result of `lint`, `fix` or `evaluate`, as the options ask."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from kernelscope.cli import console
 from kernelscope.cli.options import ByEdit, ModelFormat
-from kernelscope.model.fix import Fix
 from kernelscope.model.lint import Lint
 from kernelscope.model.structure import Structure
 from kernelscope.report import model_outputs
@@ -28,8 +27,8 @@ def request(
     return asked
 
 
-def deliver(result: Lint | Fix, structure: Structure, asked: Request) -> None:
-    console.warn(result.warnings if isinstance(result, Fix) else ())
+def deliver(result: model_outputs.OfAModel, structure: Structure, asked: Request) -> None:
+    console.warn(() if isinstance(result, Lint) else result.warnings)
     if asked.output:
         model_outputs.write(result, structure, asked)
         console.tell(f"{result.verdict}\nWrote {asked.output}")

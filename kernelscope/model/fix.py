@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from kernelscope.model.edits import Edit
+from kernelscope.model.evaluation import Score
 from kernelscope.model.lint import Fault
 
 Status = Literal["fixed", "unchanged", "keep-fp16", "not-written"]
@@ -21,6 +22,35 @@ class Trial(Struct, kw_only=True):
     build_s: float | None = None
     reused: bool = False
     failure: str | None = None
+
+
+class Remedy(Struct, kw_only=True):
+    """Something that was tried for accuracy's sake. `error` is on the samples that steer the search."""
+
+    name: str
+    error: float | None = None
+    kept: bool = False
+
+
+class InFloat(Struct, kw_only=True):
+    """`why` is a clause that follows "because"."""
+
+    nodes: list[str]
+    why: str
+
+
+class Option(Struct, kw_only=True):
+    """A model of the front. Its figures are on the samples that the search decided by."""
+
+    name: str
+    latency_ms: float | None = None
+    int8_share: float | None = None
+    error: float | None = None
+    metric: float | None = None
+    expected_drop: float | None = None
+    within_bound: bool = True
+    delivered: bool = False
+    command: str | None = None
 
 
 class Fix(Struct, kw_only=True):
@@ -48,7 +78,29 @@ class Fix(Struct, kw_only=True):
     noise_ms: float | None = None
     original_error: float | None = None
     fixed_error: float | None = None
-    max_error: float
+    given_error: float | None = None
+    """Against the model as it was given, on the first batch."""
+    max_error: float | None = None
+    """Null where only the metric is bounded."""
+    max_drop: float | None = None
+    metric: Score | None = None
+    fp16_metric: Score | None = None
+    hopeful: bool = False
+    """Whether the metric's samples also set scales or steered choices."""
+    unchecked: list[str] = []
+    """The outputs that could not be compared."""
+    precision: Literal["int8", "fp8"] = "int8"
+    int8_share: float | None = None
+    int8_nodes: list[str] = []
+    in_float: list[InFloat] = []
+    """Every multiply that is not quantized."""
+    in_fp32: list[InFloat] = []
+    """The nodes that FP16 would harm."""
+    remedies: list[Remedy] = []
+    front: list[Option] = []
+    scheme: str | None = None
+    engine: str | None = None
+    timing_cache: str | None = None
     real_data: bool = False
     timing_only: bool = False
     trials: list[Trial] = []

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from kernelscope.model.evaluation import Accuracy
 from kernelscope.model.fix import Fix
 from kernelscope.model.lint import Lint
 from kernelscope.model.results import Analysis, Comparison
@@ -22,14 +23,14 @@ def as_json(document: Any) -> str:
 
 def schema() -> dict[str, Any]:
     """Every key is always written, with null for what the input cannot give."""
-    references, definitions = msgspec.json.schema_components([Analysis, Comparison, Lint, Fix])
+    references, definitions = msgspec.json.schema_components([Analysis, Comparison, Lint, Fix, Accuracy])
     for definition in definitions.values():
         definition["required"] = list(definition["properties"])
         for entry in definition["properties"].values():
             entry.pop("default", None)
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "title": "The output of kernelscope analyze, compare, lint and fix",
+        "title": "The output of kernelscope analyze, compare, lint, fix and evaluate",
         "anyOf": list(references),
         "$defs": definitions,
     }

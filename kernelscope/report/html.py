@@ -1,17 +1,18 @@
 """One HTML file that works offline."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
 from kernelscope.graph import wording
+from kernelscope.model.evaluation import Accuracy
 from kernelscope.model.fix import Fix
 from kernelscope.model.lint import Lint
 from kernelscope.model.results import Analysis, Comparison, Finding, Outcome
 from kernelscope.model.structure import Structure
 from kernelscope.model.vocabulary import display
-from kernelscope.report import drawings, glossary, lanes, model_phrases, palette, phrases
+from kernelscope.report import accuracy_phrases, drawings, glossary, lanes, model_phrases, palette, phrases, plots
 from kernelscope.report.explorer import engines, models
 from kernelscope.report.explorer.data import Explorer, Mark, plain
 from kernelscope.report.tables import runs_of
@@ -91,7 +92,14 @@ def render(result: Analysis | Comparison) -> str:
     )
 
 
-def render_model(result: Lint | Fix, structure: Structure, styles: Mapping[str, models.NodeStyle] | None = None) -> str:
+def render_accuracy(result: Accuracy) -> str:
+    return _page(
+        "evaluate.html", lambda _: [], title=result.model, result=result, accuracy_phrases=accuracy_phrases, plots=plots
+    )
+
+
+def render_model(result: Lint | Fix, structure: Structure) -> str:
+    styles = accuracy_phrases.styles(result) if isinstance(result, Fix) else None
     faults = result.findings if isinstance(result, Lint) else []
     edits = {"edits": result.edits} if isinstance(result, Fix) else {f"f-{fault.id}": fault.edits for fault in faults}
     symptoms = {
@@ -109,4 +117,6 @@ def render_model(result: Lint | Fix, structure: Structure, styles: Mapping[str, 
         result=result,
         places=models.Places(structure),
         model_phrases=model_phrases,
+        accuracy_phrases=accuracy_phrases,
+        plots=plots,
     )

@@ -5,11 +5,12 @@ import sys
 from collections.abc import Iterable, Sequence
 
 from kernelscope.model.edits import Edit
+from kernelscope.model.evaluation import Accuracy
 from kernelscope.model.fix import Fix
 from kernelscope.model.lint import Lint
 from kernelscope.model.results import Analysis, Finding, Outcome, Step
 from kernelscope.model.vocabulary import display
-from kernelscope.report import glossary, model_phrases, phrases
+from kernelscope.report import accuracy_phrases, glossary, model_phrases, phrases
 from kernelscope.support.text import ms, percent, printable, shorten_apart
 
 MOST_ROWS = 10
@@ -117,7 +118,22 @@ def render_model(result: Lint | Fix) -> str:
         lines += _paragraphs(*(f"Warning: {warning}" for warning in result.warnings))
         if rows := model_phrases.result_rows(result):
             lines += _table(model_phrases.RESULT_TITLES, rows) + _paragraphs(model_phrases.errors_note(result))
+        lines += _paragraphs(*accuracy_phrases.in_float(result, sys.maxsize), accuracy_phrases.remedies(result))
+        lines += _table(accuracy_phrases.FRONT_TITLES, accuracy_phrases.front_rows(result))
+        lines += _paragraphs(*accuracy_phrases.front_commands(result), accuracy_phrases.saved(result))
         lines += _table(model_phrases.TRIAL_TITLES, model_phrases.trial_rows(result))
         lines += _paragraphs(*model_phrases.shortfalls(result, sys.maxsize))
         lines += _table(phrases.EDIT_TITLES, map(phrases.edit_row, result.edits), sys.maxsize)
+    return "\n".join(lines + _paragraphs(result.next_step and f"Next: {result.next_step}"))
+
+
+def render_accuracy(result: Accuracy) -> str:
+    lines = [f"## {_text(result.verdict)}", ""]
+    lines += _paragraphs(accuracy_phrases.context(result), accuracy_phrases.error_sentence(result))
+    lines += _paragraphs(*(f"Warning: {warning}" for warning in result.warnings))
+    if result.layers:
+        lines += _table(
+            accuracy_phrases.LAYER_TITLES, accuracy_phrases.layer_rows(result, accuracy_phrases.SHOWN_LAYERS)
+        )
+        lines += _paragraphs(accuracy_phrases.layers_note(result))
     return "\n".join(lines + _paragraphs(result.next_step and f"Next: {result.next_step}"))

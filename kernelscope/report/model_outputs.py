@@ -1,9 +1,10 @@
-"""Choosing a format for the result of `lint` or `fix`."""
+"""Choosing a format for the result of `lint`, `fix` or `evaluate`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from kernelscope.model.evaluation import Accuracy
 from kernelscope.model.fix import Fix
 from kernelscope.model.lint import Lint
 from kernelscope.model.structure import Structure
@@ -13,6 +14,7 @@ from kernelscope.report.screen import Screen
 from kernelscope.support.errors import KernelscopeError
 from kernelscope.support.files import is_same_file, write_atomically
 
+OfAModel = Lint | Fix | Accuracy
 _FORMATS = ("text", "json", "markdown", "html")
 
 
@@ -24,19 +26,24 @@ def check(request: Request, inputs: Sequence[Path | None]) -> None:
         raise KernelscopeError(f"{request.output} is to be a report.\nEnd its name in .html, .json, .md or .txt.")
 
 
-def as_text(result: Lint | Fix, structure: Structure, request: Request) -> str:
+def as_text(result: OfAModel, structure: Structure, request: Request) -> str:
     match request.named_format():
         case "json":
             return documents.as_json(result)
         case "markdown":
-            return markdown.render_model(result)
+            return markdown.render_accuracy(result) if isinstance(result, Accuracy) else markdown.render_model(result)
         case "html":
-            return html.render_model(result, structure)
+            return (
+                html.render_accuracy(result) if isinstance(result, Accuracy) else html.render_model(result, structure)
+            )
     screen = Screen(request.width, request.colour, paths=request.paths)
-    terminal_models.report(screen, result, request.by)
+    if isinstance(result, Accuracy):
+        terminal_models.accuracy(screen, result)
+    else:
+        terminal_models.report(screen, result, request.by)
     return screen.text()
 
 
-def write(result: Lint | Fix, structure: Structure, request: Request) -> None:
+def write(result: OfAModel, structure: Structure, request: Request) -> None:
     assert request.output is not None
     write_atomically(request.output, as_text(result, structure, replace(request, colour=False, paths=())))

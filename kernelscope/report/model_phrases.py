@@ -69,8 +69,7 @@ def measuring_command(result: Lint | Fix) -> str:
 
 def errors_note(result: Fix) -> str:
     data = "your data" if result.real_data else "noise"
-    reference = "the FP16 engine's" if result.measured else "those of the model without Q/DQ"
-    return f"The error is how far the outputs are from {reference} (relative L2, on {data})."
+    return f"The error is how far the outputs are from those of the model without Q/DQ (relative L2, on {data})."
 
 
 def trial_rows(result: Fix) -> list[list[str]]:
@@ -95,9 +94,7 @@ def shortfalls(result: Fix, limit: int = wording.NAMES_IN_A_SENTENCE) -> list[st
         )
     if result.dropped:
         places = wording.some(map(wording.place, result.dropped), limit)
-        sentences.append(f"Dropped, to keep within --max-error: {count(len(result.dropped), 'edit')} at {places}.")
-    if result.left_in_float:
-        sentences.append(f"Left in float, to keep within --max-error: {wording.some(result.left_in_float, limit)}.")
-    if result.remaining and not result.measured:
+        sentences.append(f"Dropped, to keep within the bound: {count(len(result.dropped), 'edit')} at {places}.")
+    if result.remaining:
         sentences.append(f"`lint` still finds: {', '.join(fault.id for fault in result.remaining)}.")
     return sentences

@@ -66,10 +66,10 @@ class Screen:
         )  # fmt: skip
         self.lines += [self._styled(line, style) for line in wrapped]
 
-    def command(self, text: str | None) -> None:
+    def command(self, text: str | None, lead: str = "Next: ") -> None:
         """Broken only between words, as a shell allows, so that it can be copied."""
         first, *words = _SHELL_WORD.findall(printable(commands.with_paths(text or "", self.paths))) or [""]
-        lines = [f"Next: {first}"]
+        lines = [lead + first]
         for position, word in enumerate(words, 1):
             if len(f"{lines[-1]} {word}") > self.width - (0 if position == len(words) else len(" \\")):
                 lines[-1:] = [f"{lines[-1]} \\", f"      {word}"]

@@ -1,9 +1,10 @@
-"""The reports of `lint` and `fix`, for a terminal."""
+"""The reports of `lint`, `fix` and `evaluate`, for a terminal."""
 
 from kernelscope.graph import wording
+from kernelscope.model.evaluation import Accuracy
 from kernelscope.model.fix import Fix
 from kernelscope.model.lint import Lint
-from kernelscope.report import model_phrases, terminal
+from kernelscope.report import accuracy_phrases, model_phrases, terminal
 from kernelscope.report.screen import BOLD, DIM, Screen
 
 
@@ -22,7 +23,21 @@ def _lint(screen: Screen, result: Lint) -> None:
     screen.command(result.next_step)
 
 
+def accuracy(screen: Screen, result: Accuracy) -> None:
+    screen.paragraph(result.verdict, BOLD)
+    screen.paragraph(accuracy_phrases.context(result), DIM)
+    screen.paragraph(accuracy_phrases.error_sentence(result))
+    if result.layers:
+        screen.blank()
+        for error, tensor, why in accuracy_phrases.layer_rows(result, accuracy_phrases.SHOWN_LAYERS):
+            screen.paragraph(f"{tensor}: {why}.", indent=f"{error:>7}  ")
+        screen.paragraph(accuracy_phrases.layers_note(result), DIM)
+    screen.command(result.next_step)
+
+
 def _fix(screen: Screen, result: Fix) -> None:
+    for sentence in accuracy_phrases.in_float(result):
+        screen.paragraph(sentence)
     if rows := model_phrases.result_rows(result):
         screen.blank()
         first = 0 if result.measured else 1
@@ -31,13 +46,24 @@ def _fix(screen: Screen, result: Fix) -> None:
     if result.trials:
         screen.blank()
         screen.table(model_phrases.TRIAL_TITLES, model_phrases.trial_rows(result), ">><<", cut=False)
+    if rows := accuracy_phrases.front_rows(result):
+        screen.blank()
+        first = 0 if result.measured else 1
+        screen.table(accuracy_phrases.FRONT_TITLES[first:], [row[first:] for row in rows], ">>>>"[first:])
+        screen.paragraph(accuracy_phrases.FRONT_NOTE, DIM)
+        for command in accuracy_phrases.front_commands(result):
+            screen.command(command, "  ")
     screen.blank()
+    screen.paragraph(accuracy_phrases.remedies(result))
     if result.edits and result.output:
         for sentence in wording.sentences(result.edits, wording.NAMES_IN_A_SENTENCE):
             screen.paragraph(sentence, indent="- ")
         screen.paragraph(f"{wording.tally(result.edits)}. `--by edit` lists them all.", DIM)
     for sentence in model_phrases.shortfalls(result):
         screen.paragraph(sentence)
+    screen.paragraph(accuracy_phrases.saved(result), DIM)
+    if result.build_command and not result.measured:
+        screen.command(result.build_command, "To build it: ")
     if result.run_folder:
         screen.paragraph(f"The run is in {result.run_folder}, with its report in report.html.", DIM)
     screen.command(result.next_step)

@@ -11,6 +11,7 @@ from kernelscope.support.text import printable, shorten
 QUIET_S = 2.0
 HEARTBEAT_S = 30.0
 _step = ""
+_began: float | None = None
 
 
 def step(text: str) -> None:
@@ -25,11 +26,18 @@ def say(text: str) -> None:
         print(printable(text), file=sys.stderr, flush=True)
 
 
+def note(text: str) -> None:
+    """A line that stays, once the work has taken long enough to wonder."""
+    if _began is not None and time.monotonic() - _began > QUIET_S:
+        say(text)
+
+
 @contextmanager
-def showing(title: str, *, logged: bool = False) -> Iterator[None]:
-    """Show a spinner on a terminal. With `logged`, also leave lines in a log or a pipe."""
-    done = threading.Event()
-    began = time.monotonic()
+def showing(title: str, *, logged: bool = False, lasting: bool = False) -> Iterator[None]:
+    """Show a spinner on a terminal. With `logged`, also leave lines in a log or a pipe. `lasting` has no first line."""
+    global _began
+    done, outer = threading.Event(), _began
+    began = _began = time.monotonic()
     step("")
 
     def describe() -> str:
@@ -50,7 +58,7 @@ def showing(title: str, *, logged: bool = False) -> Iterator[None]:
                 done.wait(0.2)
 
     def beat() -> None:
-        while logged and not done.wait(HEARTBEAT_S):
+        while (logged or lasting) and not done.wait(HEARTBEAT_S):
             say(f"  {describe()}")
 
     if logged:
@@ -61,4 +69,5 @@ def showing(title: str, *, logged: bool = False) -> Iterator[None]:
         yield
     finally:
         done.set()
+        _began = outer
         watcher.join()

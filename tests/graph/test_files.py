@@ -120,7 +120,11 @@ def test_subgraphs_are_kept():
 def test_plugins_are_kept_and_what_was_not_checked_is_said():
     result = fixed(with_a_tail(lambda net, x: net.op("Decode", x, domain="trt.plugins", threshold=0.5)))
     assert (
-        result["edits"] and result["fixed_error"] < 0.05 and "what comes after was not checked" in result["warnings"][0]
+        result["edits"]
+        and result["fixed_error"] < 0.05
+        and "was not checked" in result["verdict"]
+        and result["unchecked"]
+        and "noise" in result["warnings"][0]
     )
     (plugin,) = (node for node in onnx.load("fixed.onnx").graph.node if node.op_type == "Decode")
     assert (plugin.domain, plugin.attribute[0].f) == ("trt.plugins", 0.5)

@@ -6,15 +6,17 @@ import re
 import msgspec
 import pytest
 
+from kernelscope.capture.failures import BuildError
 from kernelscope.graph.net.index import Net
 from kernelscope.graph.placement import planning
+from kernelscope.graph.placement.choices import QUESTIONS
 from kernelscope.model.runfolder import EngineRecord
+from kernelscope.quantize.scheme import Scheme
 from kernelscope.readers import saved
 from kernelscope.readers.text.source import Source
 from kernelscope.toolchain import versions
 from kernelscope.workflows.fixing import lab, moves
-from kernelscope.workflows.fixing.blame import blame
-from kernelscope.workflows.fixing.search import BuildFailed, Search, Timed, decide
+from kernelscope.workflows.fixing.racing import BASELINES, FP16, ORIGINAL, Racing, Timed, decide
 from tests.conftest import DATA, analyze
 
 
@@ -30,16 +32,19 @@ class RecordedLab:
         self.recorded = {
             trial["name"]: trial["what"] for trial in json.loads((self.folder / "trials.json").read_text())
         }
-        self.saved, self.efforts = [], {}
+        self.schemes, self.efforts = {}, {}
 
-    def sites(self, choices):
+    def sites(self, scheme):
         ranges = dict.fromkeys(self.net.structure.values, 4.0)
-        return planning.plan(self.net, None, choices, ranges).sites
+        return planning.plan(self.net, None, scheme.choices, ranges).sites
 
-    def build(self, trial, choices, *, thoroughly):
-        self.efforts[trial.name] = thoroughly
+    def build(self, trial, scheme, *, thoroughly):
+        self.efforts[trial.name], self.schemes[trial.name] = thoroughly, scheme
+        if trial.name.startswith("trial") and trial.name in self.recorded and not self.times and not self.failures:
+            words = {QUESTIONS[kind].answers[answer] for kind, _, answer in scheme.answers}
+            assert words >= set(self.recorded[trial.name].split("; ")), "the recorded engine had other choices"
         if trial.name in self.failures or trial.name not in {*self.recorded, *self.times}:
-            raise BuildFailed("Could not find any implementation")
+            raise BuildError("Could not find any implementation", "no-kernel")
 
     def race(self, names):
         return {name: self.times.get(name) or self._timed(name) for name in names}
@@ -54,27 +59,26 @@ class RecordedLab:
         origins = {node: re.sub(r"_part\d$", "", node) for layer in engine.layers for node in layer.onnx_nodes}
         return moves.spent_in(engine, origins, {op.name for op in self.net.ops})
 
-    def accurate(self, choices, error, bound):
-        return {**choices, next(site.key for site in self.sites(choices) if site.key not in choices): "float"}
+    def accurate(self, name):
+        yield "float", self.buildable(self.schemes[name], None)
 
-    buildable = lambda self, choices, complaint: self.accurate(choices, 0, 0)  # noqa: E731
-
-    def save(self, name):
-        self.saved.append(name)
+    def buildable(self, scheme, failure):
+        return scheme.choosing({next(s.key for s in self.sites(scheme) if s.key not in scheme.choices): "float"})
 
 
 def searched(recorded, max_builds=12, rebuilds=False):
-    found = Search(recorded, max_builds, 0.1, with_original=True, rebuilds_the_winner=rebuilds)
-    found.run()
+    found = Racing(recorded, max_builds, rebuilds_the_winner=rebuilds)
+    for name in (FP16, ORIGINAL):
+        found.build(name, BASELINES[name], None, thoroughly=True)
+    found.run(Scheme())
     return found
 
 
 def test_on_a_transformer_it_asks_for_what_was_built_and_keeps_the_skip_pairs():
     found = searched(recorded := RecordedLab("bert"), max_builds=8, rebuilds=True)
     assert {trial.name: trial.what for trial in found.trials} == recorded.recorded
-    assert found.best == "final" and set(found.choices["final"].values()) == {"skip"}
+    assert found.best == "final" and set(found.scheme("final").choices.values()) == {"skip"}
     assert [name for name, thorough in recorded.efforts.items() if thorough] == ["fp16", "original", "final"]
-    assert recorded.saved == ["repair", "trial-2", "final"]
     found.mark_kept("fixed")
     assert [trial.name for trial in found.trials if trial.kept] == ["repair", "trial-2", "final"]
 
@@ -82,7 +86,7 @@ def test_on_a_transformer_it_asks_for_what_was_built_and_keeps_the_skip_pairs():
 def test_on_a_detector_the_copies_before_its_concats_come_first():
     found = searched(recorded := RecordedLab("yolo"), max_builds=5)
     assert [trial.what for trial in found.trials] == list(recorded.recorded.values())[:5]
-    repeats = [key for key, answer in found.choices["trial-2"].items() if answer == "two"]
+    repeats = [key for key, answer in found.scheme("trial-2").choices.items() if answer == "two"]
     assert len(repeats) == 3 and found.times[found.best].latency_ms <= found.times["repair"].latency_ms
 
 
@@ -97,16 +101,16 @@ def test_a_failed_trial_loses_nothing():
 
 
 def test_a_trial_that_is_fast_but_wrong_is_not_kept():
-    found = searched(RecordedLab("bert", {"trial-1": Timed(0.1, 0, 0.5)}), max_builds=5)
-    assert found.best == "trial-2" and "fp16" not in found.choices["trial-2"].values()
+    found = searched(RecordedLab("bert", {"trial-1": Timed(0.1, 0, 0.5, 25)}), max_builds=5)
+    assert found.best == "trial-2" and "fp16" not in found.scheme("trial-2").choices.values()
 
 
-@pytest.mark.parametrize("trouble", [{"failures": ["repair"]}, {"times": {"repair": Timed(0.4, 0, 0.3)}}])
+@pytest.mark.parametrize("trouble", [{"failures": ["repair"]}, {"times": {"repair": Timed(0.4, 0, 0.3, 9)}}])
 def test_a_repair_that_fails_or_breaks_the_bound_leaves_layers_in_float(trouble):
     recorded = RecordedLab("bert", **trouble)
     recorded.times["repair-2"] = Timed(0.45, 0, 0.05)
     found = searched(recorded)
-    assert found.best == "repair-2" and list(found.choices["repair-2"].values()) == ["float"]
+    assert found.best == "repair-2" and list(found.scheme("repair-2").choices.values()) == ["float"]
 
 
 @pytest.mark.parametrize(
@@ -123,14 +127,4 @@ def test_a_repair_that_fails_or_breaks_the_bound_leaves_layers_in_float(trouble)
 )
 def test_nothing_slower_nothing_wrong_and_no_gain_within_noise(fp16, original, candidate, status):
     times = {"original": original, "best": candidate, "fp16": (fp16, 0)}
-    assert decide({name: Timed(time, 0, error) for name, (time, error) in times.items()}, "best", 0.1) == status
-
-
-def test_blame_finds_the_few_among_many_in_few_runs():
-    errors, runs = {**dict.fromkeys(range(200), 0.002), 17: 0.3, 150: 0.2}, []
-
-    def without(units):
-        runs.append(units)
-        return sum(error**2 for unit, error in errors.items() if unit not in units) ** 0.5
-
-    assert sorted(blame(list(errors), without, without([]), 0.1)) == [17, 150] and len(runs) < 25
+    assert decide({name: Timed(time, 0, error, error / 0.1) for name, (time, error) in times.items()}, "best") == status

@@ -1,8 +1,9 @@
-"""Running a model in ONNX Runtime, on the CPU: for the ranges of its tensors, and for its outputs."""
+"""Running a model in ONNX Runtime."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from kernelscope.support.errors import KernelscopeError, MissingRequirement
 
 Feed = Mapping[str, Array]
 _FATAL_ONLY = 4
+_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
 class CannotRun(KernelscopeError):
@@ -25,6 +27,108 @@ class CannotRun(KernelscopeError):
     def __init__(self, path: Path, reason: str) -> None:
         super().__init__(f"{path} could not be run by ONNX Runtime: {reason}\nCheck the data's shapes and values.")
         self.reason = reason
+
+
+@dataclass(frozen=True)
+class Mode:
+    """As written, every node runs on the CPU, one by one. A quick run folds constants, and may use a GPU."""
+
+    quick: bool = False
+    gpu: int | None = None
+
+
+AS_WRITTEN, QUICK = Mode(), Mode(quick=True)
+
+
+def _onnxruntime(path: Path) -> Any:
+    try:
+        import onnxruntime
+    except ImportError:
+        raise MissingRequirement(f"Running {path} needs the onnxruntime package.\n{INSTALL_HINT}") from None
+    return onnxruntime
+
+
+def quickest(path: Path, gpu: int) -> Mode:
+    """On that GPU, if ONNX Runtime has a provider for it that starts."""
+    onnxruntime = _onnxruntime(path)
+    if _CUDA not in onnxruntime.get_available_providers():
+        return QUICK
+    onnxruntime.set_default_logger_severity(_FATAL_ONLY)
+    getattr(onnxruntime, "preload_dlls", list)()  # finds the CUDA libraries that pip installed
+    values = [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1]) for name in "xy"]
+    graph = onnx.helper.make_graph([onnx.helper.make_node("Relu", ["x"], ["y"])], "test", values[:1], values[1:])
+    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 13)], ir_version=8)
+    try:
+        return Mode(True, gpu) if Session(model.SerializeToString(), path, Mode(True, gpu)).uses_a_gpu else QUICK
+    except CannotRun:
+        return QUICK
+
+
+class Session:
+    """`path` is the user's model, which errors name."""
+
+    def __init__(self, file: Path | bytes, path: Path, mode: Mode = AS_WRITTEN) -> None:
+        onnxruntime, self._file, self._path = _onnxruntime(path), file, path
+        options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
+        options.graph_optimization_level = levels.ORT_ENABLE_ALL if mode.quick else levels.ORT_DISABLE_ALL
+        options.log_severity_level = _FATAL_ONLY
+        # Pairs must stay plain arithmetic, and idle threads must leave the cores to NumPy and to other sessions.
+        for key, value in (
+            ("disable_quant_qdq", "1"),
+            ("disable_double_qdq_remover", "1"),
+            ("force_spinning_stop", "1"),
+        ):
+            options.add_session_config_entry(f"session.{key}", value)
+        on_gpu = {"device_id": mode.gpu, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
+        providers = [_CPU] if mode.gpu is None else [(_CUDA, on_gpu), _CPU]
+        with self._refusing():
+            source = file if isinstance(file, bytes) else str(file)
+            self._session = onnxruntime.InferenceSession(source, options, providers=providers, enable_fallback=False)
+        inputs = (*self._session.get_inputs(), *self._session.get_overridable_initializers())
+        self.inputs: list[str] = [entry.name for entry in inputs]
+        self.outputs: list[str] = [entry.name for entry in self._session.get_outputs()]
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except MemoryError:
+            raise
+        except Exception as error:  # it has a class for each status, with no common base
+            said = str(error).replace(str(self._file), "it") if isinstance(self._file, Path) else str(error)
+            raise CannotRun(self._path, " ".join(said.split())[:400]) from None
+
+    @property
+    def uses_a_gpu(self) -> bool:
+        return _CUDA in self._session.get_providers()
+
+    def run(self, feed: Feed) -> dict[str, Array]:
+        with self._refusing():
+            values = self._session.run(None, {name: feed[name] for name in self.inputs if name in feed})
+        return dict(zip(self.outputs, values, strict=True))
+
+
+class Tap:
+    """A model that gives the tensors `wanted`, by those names. It changes the document."""
+
+    def __init__(self, document: Document, wanted: Mapping[str, ir.Value], mode: Mode = AS_WRITTEN) -> None:
+        document.graph.outputs.clear()
+        document.graph.outputs.extend(dict.fromkeys(wanted.values()))
+        document.prune()
+        self._names = {label: value.name or "" for label, value in wanted.items()}
+        self._folder = tempfile.TemporaryDirectory(prefix="kernelscope-")  # ONNX Runtime maps external weights
+        files.save(document, file := Path(self._folder.name, "model.onnx"))
+        self._session = Session(file, document.path, mode)
+        file.unlink()
+
+    def __call__(self, feed: Feed) -> dict[str, Array]:
+        values = self._session.run(feed)
+        return {label: values[name] for label, name in self._names.items()}
+
+    def __del__(self) -> None:
+        self.__dict__.pop("_session", None)
+        if folder := self.__dict__.get("_folder"):
+            folder.cleanup()
 
 
 def plugins(document: Document) -> list[ir.Node]:
@@ -38,7 +142,7 @@ def plugins(document: Document) -> list[ir.Node]:
     return list(filter(is_plugin, document.graph))
 
 
-def _beyond(document: Document, nodes: Iterable[ir.Node]) -> set[ir.Node]:
+def beyond(document: Document, nodes: Iterable[ir.Node]) -> set[ir.Node]:
     """These nodes, and all that depend on them."""
     found = set(nodes)
     for node in document.graph if found else ():
@@ -48,64 +152,42 @@ def _beyond(document: Document, nodes: Iterable[ir.Node]) -> set[ir.Node]:
     return found
 
 
-@contextmanager
-def _session(document: Document, outputs: Sequence[ir.Value]) -> Iterator[Any]:
-    """Changes the document. Optimizations are off: they would round differently, or drop pairs."""
-    try:
-        import onnxruntime
-    except ImportError:
-        raise MissingRequirement(f"Running {document.path} needs the onnxruntime package.\n{INSTALL_HINT}") from None
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level, options.enable_cpu_mem_arena = _FATAL_ONLY, False
-    document.graph.outputs.clear()
-    document.graph.outputs.extend(dict.fromkeys(outputs))
-    document.prune()
-    with tempfile.TemporaryDirectory(prefix="kernelscope-") as folder:
-        files.save(document, file := Path(folder, "model.onnx"))
-        try:
-            yield onnxruntime.InferenceSession(str(file), options, providers=["CPUExecutionProvider"])
-        except Exception as error:  # it has a class for each status, with no common base
-            raise CannotRun(document.path, " ".join(str(error).replace(str(file), "it").split())[:400]) from None
+def _out_of_its_branch(document: Document, value: ir.Value) -> ir.Value | None:
+    """A tensor inside an If leaves as a further output, which is empty where the other branch ran."""
+    while (graph := value.graph) is not document.graph:
+        owner = next((node for node in document.nodes("If") if graph in subgraphs(node)), None)
+        if owner is None or graph is None:
+            return None
+        dtype = pairs.float_type(document, value)
+        for branch in subgraphs(owner):
+            empty = ir.tensor([], dtype)
+            node = ir.node("Identity", [value]) if branch is graph else ir.node("Constant", [], {"value": empty})
+            node.outputs[0].name, node.outputs[0].type = document.fresh(f"{value.name}_tap"), ir.TensorType(dtype)
+            branch.append(node)
+            branch.outputs.append(node.outputs[0])
+        owner.resize_outputs(len(owner.outputs) + 1)
+        value = owner.outputs[-1]
+        value.name = document.fresh(f"{owner.name}_tap")
+        document.facts[value.name] = Fact(dtype)
+    return value
 
 
-def _fed(session: Any, feed: Feed) -> dict[str, Array]:
-    return {entry.name: feed[entry.name] for entry in session.get_inputs()}
-
-
-def outputs(document: Document, feeds: Sequence[Feed]) -> list[dict[str, Array]]:
-    """For each feed, the outputs that can be computed, and the float inputs of the first plugins."""
+def tap(document: Document, tensors: Iterable[str], mode: Mode = AS_WRITTEN) -> Tap | None:
+    """Tensors that a plugin leads to are left out. None if that leaves none."""
     document = document.copy()
-    foreign = plugins(document)
-    beyond = _beyond(document, foreign)
-    wanted = {value.name or "": value for value in document.graph.outputs}
-    for node in foreign:
-        operands = {
-            f"{node.name}, input {at}": value for at, value in enumerate(node.inputs) if value and value.producer()
-        }
-        wanted |= {name: value for name, value in operands.items() if not document.is_constant(value)}
-    wanted = {name: value for name, value in wanted.items() if value.producer() not in beyond}
-    if not wanted:
-        raise CannotRun(document.path, "nothing can be computed without its plugins")
-    with _session(document, list(wanted.values())) as session:
-        names = [value.name for value in wanted.values()]
-        return [dict(zip(wanted, session.run(names, _fed(session, feed)), strict=True)) for feed in feeds]
+    values = {value.name: value for node in document.nodes() for value in node.outputs}
+    values |= {value.name: value for value in document.graph.inputs}
+    found = {name: _out_of_its_branch(document, values[name]) for name in tensors if name in values}
+    unreachable = beyond(document, plugins(document))
+    wanted = {name: value for name, value in found.items() if value and value.producer() not in unreachable}
+    return Tap(document, wanted, mode) if wanted else None
 
 
 def ranges(document: Document, tensors: Iterable[str], feeds: Iterable[Feed]) -> dict[str, float]:
-    """The largest magnitude of each tensor. Those that a plugin leads to are left out."""
-    document = document.copy()
-    beyond, values = _beyond(document, plugins(document)), ir.convenience.create_value_mapping(document.graph)
-    largest = {}
-    for name in tensors:
-        if (value := values.get(name)) and value.producer() not in beyond:
-            fact = Fact(pairs.float_type(document, value))
-            sizes = document.insert(None, "Abs", [value], f"{name}_size", fact)
-            largest[name] = document.insert(None, "ReduceMax", [sizes], f"{name}_largest", fact, keepdims=0)
-    seen = dict.fromkeys(largest, 0.0)
-    if largest:
-        with _session(document, list(largest.values())) as session:
-            for feed in feeds:
-                for name, size in zip(largest, session.run(None, _fed(session, feed)), strict=True):
-                    seen[name] = max(seen[name], float(size))
-    return seen
+    """The largest magnitude of each tensor that can be computed."""
+    largest: dict[str, float] = {}
+    if run := tap(document, tensors, QUICK):
+        for feed in feeds:
+            for name, values in run(feed).items():
+                largest[name] = max(largest.get(name, 0.0), float(abs(values).max(initial=0)))
+    return largest

@@ -9,7 +9,7 @@ from kernelscope.analysis.nodes import work_nodes
 from kernelscope.analysis.reformats import consumers_of, converts
 from kernelscope.graph.net import operators
 from kernelscope.graph.net.index import Net
-from kernelscope.graph.placement.choices import Key, Site
+from kernelscope.graph.placement.choices import QUESTIONS, Key, Kind, Site
 from kernelscope.model.results import Analysis
 from kernelscope.model.vocabulary import MULTIPLY_ROLES
 from kernelscope.toolchain import naming
@@ -25,23 +25,6 @@ CLEAR_LOSS = 1.05
 """A layer must be this much slower than in FP16, since leaving it in float adds conversions."""
 LIKELY_GAIN = 0.1
 """Of a block's time, where nothing shows what an answer would win."""
-WORDS = {
-    ("precision", "float"): "float where INT8 loses",
-    ("precision", "int8"): "INT8 in layers that were left in float",
-    ("attention", "int8"): "attention in INT8",
-    ("attention", "fp16"): "attention in FP16",
-    ("attention", "float"): "attention without pairs",
-    ("residual", "skip"): "a pair on the skip input of a transformer's adds",
-    ("residual", "both"): "pairs on both inputs of a transformer's adds",
-    ("residual", "none"): "no pairs on a transformer's adds",
-    ("join", "skip"): "a pair on only the skip input of adds",
-    ("pointwise", "float"): "lone activations in float",
-    ("scales", "apart"): "scales apart",
-    ("copies", "plain"): "no pairs before a Concat or MaxPool",
-    ("split", "two"): "a convolution for each part of a Split",
-    ("patches", "matmul"): "the patch embedding as a matrix multiply",
-    ("pairs", "separate"): "a pair for each reader",
-}
 
 
 class Spent(NamedTuple):
@@ -95,7 +78,7 @@ def time_in(spent: Iterable[Spent], nodes: Collection[str], *kinds: str) -> floa
 class Move:
     """One answer at some sites. Repeats of a block share a move, and so do sites whose regions overlap."""
 
-    kind: str
+    kind: Kind
     answer: str
     keys: list[Key] = field(default_factory=list)
     region: set[str] = field(default_factory=set)
@@ -107,12 +90,12 @@ class Move:
 
     @property
     def what(self) -> str:
-        return WORDS.get((self.kind, self.answer), f"{self.kind} {self.answer}")
+        return QUESTIONS[self.kind].answers[self.answer]
 
 
 @dataclass
-class Survey:
-    """`rivals` has the layers of the FP16 engine and of the model as given."""
+class BlockTimes:
+    """Where one engine spends its time. `rivals` has the layers of the FP16 engine and of the model as given."""
 
     net: Net
     release: Release
@@ -155,6 +138,8 @@ class Survey:
             return LIKELY_GAIN * time_in(self.spent, region) * (kind != "precision")
         if (kind, answer) == ("precision", "float"):
             return max(0.0, time_in(self.spent, own) - CLEAR_LOSS * time_in(self.rivals["fp16"], own))
+        if kind == "edits":
+            return 0
         if kind == "scales":
             return max(0.0, time_in(self.spent, region) - time_in(self.rivals.get("original") or self.spent, region))
         if kind in ("copies", "split", "pairs"):

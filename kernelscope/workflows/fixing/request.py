@@ -1,13 +1,13 @@
 """What the user asked `fix` to do."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from kernelscope.capture.request import Request
 from kernelscope.support.errors import KernelscopeError
 
-DEFAULT_MAX_ERROR = 0.10
-"""Good placements of deep models with random weights reach 8% on noise."""
 DEFAULT_MAX_BUILDS = 12
 FEWEST_BUILDS = 3
 """FP16, the model as given, and its repair."""
@@ -15,7 +15,10 @@ FEWEST_BUILDS = 3
 
 @dataclass(frozen=True)
 class FixRequest:
-    """`build` has the model, its data, and the options that `profile` shares."""
+    """`build` has the model and the options that `profile` shares. `calib` takes the place of its calibration file.
+
+    `reports` are further files that the caller will write.
+    """
 
     build: Request
     output: Path
@@ -24,15 +27,37 @@ class FixRequest:
     max_error: float | None = None
     max_builds: int = DEFAULT_MAX_BUILDS
     fp16: bool = False
+    calib: Any = None
+    eval: Any = None
+    metric: str | Callable[..., Any] | None = None
+    max_drop: float | None = None
+    time_limit_s: float | None = None
+    keep_float: Sequence[str] = ()
+    scheme: Path | None = None
+    fp8: bool = False
+    recalibrate: bool = False
+    image_size: tuple[int, int] | None = None
+    image_mean: Sequence[float] | None = None
+    image_std: Sequence[float] | None = None
+    reports: Sequence[Path] = ()
 
     def __post_init__(self) -> None:
         if self.max_builds < FEWEST_BUILDS:
             raise KernelscopeError(
                 f"--max-builds {self.max_builds} leaves no room for a repair.\nAllow at least {FEWEST_BUILDS}."
             )
-        if not self.bound >= 0:
-            raise KernelscopeError(f"--max-error {self.max_error} is no bound.\nWrite it as 10% or 0.1.")
+        for option, bound in (("--max-error", self.max_error), ("--max-drop", self.max_drop)):
+            if bound is not None and not bound >= 0:
+                raise KernelscopeError(f"{option} {bound} is no bound.\nWrite it as 1% or 0.01.")
+        if self.time_limit_s is not None and not self.time_limit_s > 0:
+            raise KernelscopeError(f"--time-limit {self.time_limit_s} leaves no time.\nWrite it as 90s, 10m or 1h.")
+        if self.bounds_the_metric and self.calibration is None and self.eval is None and not self.build.input:
+            raise KernelscopeError("--metric and --max-drop need data.\nGive samples with --calib or --eval.")
 
     @property
-    def bound(self) -> float:
-        return DEFAULT_MAX_ERROR if self.max_error is None else self.max_error
+    def calibration(self) -> Any:
+        return self.build.calibration if self.calib is None else self.calib
+
+    @property
+    def bounds_the_metric(self) -> bool:
+        return self.metric is not None or self.max_drop is not None

@@ -8,16 +8,17 @@ from kernelscope.model.fix import Fix
 from kernelscope.model.structure import Structure
 from kernelscope.report import documents, html
 from kernelscope.support.files import shown_path, write_atomically
+from kernelscope.workflows.fixing.clock import Clock
 from kernelscope.workflows.fixing.request import FixRequest
 
 
 def fix(asked: FixRequest) -> tuple[Fix, Structure]:
     """The structure is that of the model before its placement is edited."""
+    clock = Clock(asked.time_limit_s)
     loading.require(asked.build.model)
-    from kernelscope.workflows.fixing import measured, static
+    from kernelscope.workflows.fixing import outcome
 
-    result, job = (measured if asked.measure else static).fix(asked)
-    structure = job.normalized.net.structure
+    result, structure = outcome.reach(asked, clock)
     if result.run_folder:
         folder, result.run_folder = Path(result.run_folder), shown_path(Path(result.run_folder))
         write_atomically(folder / runfolder.FIX, documents.as_json(result))

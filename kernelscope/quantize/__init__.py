@@ -1,0 +1,1 @@
+"""Numbers: data sets, metrics, the statistics of tensors, and the remedies that keep accuracy."""

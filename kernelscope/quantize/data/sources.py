@@ -1,0 +1,156 @@
+"""From DATA, in any of its forms, to chunks. What can be read only once is kept on disk."""
+
+import os
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernelscope.quantize import functions
+from kernelscope.quantize.data import images
+from kernelscope.quantize.data.chunks import LABELS, Array, Chunk, InMemory, Input, NpyFile, Pickled, Stored
+from kernelscope.quantize.data.images import ImageOptions
+from kernelscope.support import progress
+from kernelscope.support.errors import KernelscopeError
+
+Data = Any
+"""A path, "file.py:function", an array, a mapping of arrays, an iterable of those, a reader, or a function."""
+POLYGRAPHY_FUNCTION = "load_data"
+MOST_CHUNKS = 1_000_000
+"""A generator that goes past this most likely never ends."""
+_ARRAY_SUFFIXES = (".npy", ".npz")
+_FORMS = "Give a .npy or .npz file, a folder of them, a folder of images, or file.py:function."
+
+
+def path_of(data: Data) -> Path | None:
+    """The file or folder that the data comes from, if any."""
+    if not isinstance(data, str | os.PathLike):
+        return None
+    function = functions.parts_of(data)
+    return function[0] if function else Path(data).expanduser()
+
+
+def name_of(data: Data) -> str:
+    return str(data) if path_of(data) else "The data"
+
+
+def _as_array(values: Any) -> Array:
+    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+
+
+@dataclass
+class Reader:
+    inputs: Sequence[Input]
+    scratch: Path
+    image_options: ImageOptions
+
+    def read(self, data: Data) -> list[Chunk]:
+        self.scratch = Path(tempfile.mkdtemp(dir=self.scratch))
+        path, name = path_of(data), name_of(data)
+        try:
+            if path and (function := functions.parts_of(data)):
+                found = self._objects(functions.load(path, function[1] or POLYGRAPHY_FUNCTION), name)
+            elif path:
+                found = self._folder(path) if path.is_dir() else [self._file(path, 0)]
+            else:
+                found = self._objects(data, name)
+        except OSError as error:
+            raise KernelscopeError(
+                f"{error.filename or name} could not be read: {error.strerror}.\nCheck the path, and the free space."
+            ) from None
+        if not found:
+            raise KernelscopeError(f"{name} has no samples.\n{_FORMS}")
+        return found
+
+    def _chunk(self, name: str, arrays: dict[str, Stored]) -> Chunk:
+        is_input = any(entry.name == LABELS for entry in self.inputs)
+        return Chunk(name, arrays, None if is_input else arrays.pop(LABELS, None))
+
+    def _file(self, path: Path, number: int) -> Chunk:
+        with path.open("rb") as file:
+            head = file.read(4)
+        if head == b"TRT-":
+            raise KernelscopeError(f"{path} is a calibration cache, which has no samples.\n{_FORMS}")
+        if not head:
+            raise KernelscopeError(f"{path} is empty.\nExport or copy it again.")
+        if not head.startswith(b"PK"):
+            return Chunk(str(path), {"": NpyFile.open(path, str(path))})
+        arrays: dict[str, Stored] = {}
+        try:
+            with zipfile.ZipFile(path) as archive:
+                for member in archive.namelist():  # NumPy would read each one whole
+                    copy = self.scratch / f"{number}-{len(arrays)}.npy"
+                    with archive.open(member) as source, copy.open("wb") as target:
+                        shutil.copyfileobj(source, target, 1 << 20)
+                    arrays[member.removesuffix(".npy")] = NpyFile.open(copy, str(path))
+        except (zipfile.BadZipFile, zlib.error, EOFError):
+            raise KernelscopeError(f"{path} is not a whole .npy or .npz file of numbers.\nSave it again.") from None
+        return self._chunk(str(path), arrays)
+
+    def _folder(self, folder: Path) -> list[Chunk]:
+        files = sorted(
+            Path(root, name)
+            for root, _, names in os.walk(folder, followlinks=True)
+            for name in names
+            if not any(map(images.is_hidden, Path(root, name).relative_to(folder).parts))
+        )
+        arrays = [file for file in files if file.suffix.lower() in _ARRAY_SUFFIXES]
+        pictures = [file for file in files if file.suffix.lower() in images.SUFFIXES]
+        if arrays and pictures:
+            raise KernelscopeError(
+                f"{folder} holds both arrays, such as {arrays[0].name}, and images, such as {pictures[0].name}.\n"
+                "Give a folder with only one kind."
+            )
+        if pictures:
+            return images.chunks(folder, pictures, self.inputs, self.image_options)
+        return [self._file(file, number) for number, file in enumerate(arrays)]
+
+    def _named(self, item: Any) -> dict[str, Any]:
+        """An array, arrays by name, or a pair of either with labels."""
+        if isinstance(item, tuple | list) and len(item) == 2 and hasattr(item[0], "__getitem__"):
+            return {**self._named(item[0]), LABELS: item[1]}
+        return dict(item) if isinstance(item, Mapping) else {"": item}
+
+    def _objects(self, data: Data, name: str) -> list[Chunk]:
+        with functions.calling(name):
+            data = data() if callable(data) and not isinstance(data, Iterable) else data
+            if isinstance(data, Mapping) or hasattr(data, "shape") or self._is_labelled_pair(data):
+                named = self._named(data).items()
+                return [self._chunk(name, {key: InMemory(self._plain(key, values)) for key, values in named})]
+            items = iter(data.get_next, None) if hasattr(data, "get_next") else data
+            if not isinstance(items, Iterable):
+                raise KernelscopeError(f"{name} gave a {type(data).__name__}.\nGive arrays, or yield them by name.")
+            return list(self._spooled(items, name))
+
+    @staticmethod
+    def _is_labelled_pair(data: Data) -> bool:
+        """Two batches have the same rank, where samples and their labels do not."""
+        if not (isinstance(data, tuple) and len(data) == 2):
+            return False
+        return type(data[0]) is not type(data[1]) or getattr(data[0], "ndim", 0) != getattr(data[1], "ndim", 0)
+
+    def _plain(self, key: str, values: Any) -> Any:
+        """Labels keep their form, unless they are a framework's tensor."""
+        is_fed = key == "" or any(entry.name == key for entry in self.inputs)
+        return _as_array(values) if is_fed or (key != LABELS and hasattr(values, "shape")) else values
+
+    def _spooled(self, items: Iterable[Any], name: str) -> Iterator[Chunk]:
+        for number, item in enumerate(items):
+            if number == MOST_CHUNKS:
+                raise KernelscopeError(f"{name} gives over {MOST_CHUNKS:,} items.\nMake it stop sooner.")
+            progress.step(f"reading the data, item {number + 1:,}")
+            arrays: dict[str, Stored] = {}
+            for key, given in self._named(item).items():
+                values, file = self._plain(key, given), self.scratch / f"{number}-{len(arrays)}.npy"
+                if isinstance(values, np.ndarray) and not values.dtype.hasobject and values.size:
+                    np.save(file, values)
+                    arrays[key] = NpyFile(file, values.shape)
+                else:
+                    arrays[key] = Pickled.keep(values, file)
+            yield self._chunk(f"{name}, item {number}", arrays)

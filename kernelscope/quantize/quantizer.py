@@ -1,0 +1,177 @@
+"""From a Scheme to a model. What one scheme needed to be measured is kept for the next."""
+
+import tempfile
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from kernelscope.graph.ir import files, pairs
+from kernelscope.graph.ir.document import Document, given
+from kernelscope.graph.ir.runtime import CannotRun
+from kernelscope.graph.passes import floats
+from kernelscope.graph.passes.calibrating import TIMING_RANGE
+from kernelscope.graph.passes.normalizing import Normalized
+from kernelscope.graph.placement.planning import Plan
+from kernelscope.model.edits import Edit
+from kernelscope.quantize import ranges, rounding, smoothing
+from kernelscope.quantize.layers import Layer, change, layers_of
+from kernelscope.quantize.ranges import Method
+from kernelscope.quantize.scheme import Scheme, Smoothing
+from kernelscope.quantize.statistics import Calibration, Statistics
+
+
+@dataclass
+class Made:
+    """`origins` has the node that each divided node came from, and `in_fp32` those that FP16 would harm."""
+
+    document: Document
+    edits: list[Edit]
+    origins: dict[str, str]
+    in_fp32: list[floats.Kept]
+
+
+@dataclass
+class _Form:
+    """The model under one smoothing, with what was measured of it."""
+
+    normalized: Normalized
+    smoothed: int = 0
+    statistics: dict[str, Statistics] | None = None
+    limits: dict[tuple[str, Method], float] = field(default_factory=dict)
+    rounded: dict[str, Path] | None = None
+    extents: dict[str, floats.Extent] | None = None
+
+
+def _tensors_to_measure(normalized: Normalized, *, recalibrate: bool) -> dict[str, int | None]:
+    """Those that get a pair under any one answer, with the axis of channels where a layer reads them."""
+    possible = dict.fromkeys(normalized.tensors_to_calibrate(), 1.0)
+    plans = [normalized.plan({}, possible, recalibrate=recalibrate)]
+    sites = plans[0].sites
+    for kind, answer in {(site.key.kind, one) for site in sites for one in site.options if one != site.chosen}:
+        choices = {site.key: answer for site in sites if site.key.kind == kind}
+        plans.append(normalized.plan(choices, possible, recalibrate=recalibrate))
+    paired = {step.edit.tensor for plan in plans for step in plan.steps}
+    axes = {layer.input: layer.axis for layer in layers_of(normalized.reference)}
+    return {name: axes.get(name) for name in possible if name in paired or name in axes}
+
+
+class Quantizer:
+    """Without `calibration`, a pair that needs a range from data waits. Noise gives ranges for timing only."""
+
+    def __init__(self, normalized: Normalized, calibration: Calibration | None, scratch: Path) -> None:
+        self._calibration, self._scratch = calibration, scratch
+        self._forms: dict[Smoothing, _Form] = {"none": _Form(normalized)}
+
+    def _form(self, level: Smoothing) -> _Form:
+        if level not in self._forms:
+            plain = self._forms["none"]
+            seen = {name: one.channels for name, one in self._statistics(plain).items() if one.channels}
+            document = plain.normalized.base.copy()
+            with files.handling(document.path):
+                changed = smoothing.smooth(document, seen, paid=level == "paid")
+            alike = (form for form in self._forms.values() if form.smoothed == changed)
+            self._forms[level] = next(alike, None) or _Form(plain.normalized.with_base(document), changed)
+        return self._forms[level]
+
+    def normalized(self, scheme: Scheme) -> Normalized:
+        return self._form(scheme.smoothing).normalized
+
+    def smoothed(self, level: Smoothing) -> int:
+        """How many tensors this smoothing changes."""
+        return self._form(level).smoothed
+
+    def _statistics(self, form: _Form, *, recalibrate: bool = False) -> dict[str, Statistics]:
+        if form.statistics is None:
+            form.statistics = {}
+            if self._calibration:
+                wanted = _tensors_to_measure(form.normalized, recalibrate=recalibrate)
+                form.statistics = self._calibration.gather(form.normalized.reference, wanted)
+        return form.statistics
+
+    def ranges(self, scheme: Scheme) -> dict[str, float]:
+        form, own = self._form(scheme.smoothing), dict(scheme.own_ranges)
+        is_noise = bool(self._calibration and self._calibration.dataset.is_noise)
+        found = dict.fromkeys(form.normalized.tensors_to_calibrate(), TIMING_RANGE) if is_noise else {}
+        try:
+            measured = self._statistics(form, recalibrate=scheme.recalibrate)
+        except CannotRun:
+            if not is_noise:
+                raise
+            return found
+        for name, statistics in measured.items():
+            if (key := (name, own.get(name, scheme.ranges))) not in form.limits:
+                form.limits[key] = ranges.limit(statistics, key[1])
+            found |= {name: form.limits[key]} if form.limits[key] else {}
+        return found
+
+    def plan(self, scheme: Scheme) -> Plan:
+        """Calibrates only if a pair needs that."""
+        form = self._form(scheme.smoothing)
+        if form.statistics is None and not scheme.recalibrate:
+            plan = form.normalized.plan(scheme.choices)
+            if not plan.needs_ranges:
+                return plan
+        return form.normalized.plan(scheme.choices, self.ranges(scheme), recalibrate=scheme.recalibrate)
+
+    def _rounded(self, form: _Form) -> dict[str, Path]:
+        if form.rounded is None and self._calibration:
+            folder, document = Path(tempfile.mkdtemp(dir=self._scratch)), form.normalized.reference
+            rounded = {}
+            for number, (layer, weights) in enumerate(
+                rounding.rounded(document, layers_of(document), self._calibration)
+            ):
+                rounded[layer.node.name or ""] = folder / f"{number}.npy"
+                np.save(folder / f"{number}.npy", weights)
+            form.rounded = rounded
+        return form.rounded or {}
+
+    def _tune_weights(self, document: Document, scheme: Scheme) -> None:
+        """Only where the weights got a pair, and kept their form."""
+        form = self._form(scheme.smoothing)
+        rounded = self._rounded(form) if scheme.rounding else {}
+        nodes = {node.name: node for node in document.graph}
+        for plain in layers_of(form.normalized.reference):
+            node = nodes.get(plain.node.name)
+            if node is None or node.op_type != plain.node.op_type:
+                continue
+            dequantize = given(node, 1).producer()
+            quantize = pairs.quantizer_of(dequantize) if dequantize else None
+            if quantize is None or tuple(document.fact(given(quantize, 0)).shape or ()) != plain.shape:
+                continue
+            if file := rounded.get(node.name or ""):
+                old = given(quantize, 0)
+                dtype, weights = pairs.float_type(document, old), partial(np.load, file)
+                quantize.replace_input_with(0, document.add_lazily(f"{old.name}_tuned", dtype, plain.shape, weights))
+            seen = self._statistics(form).get(plain.input)
+            if (
+                scheme.bias_correction
+                and seen
+                and seen.channels
+                and (bias := Layer(document, node, plain.shape).bias())
+            ):
+                matrix = plain.matrix()
+                scales = rounding.scales_of(matrix)
+                errors = np.rint((plain.as_matrix(np.load(file)) if file else matrix) / scales) * scales - matrix
+                change(document, bias, partial(np.add, -np.nan_to_num(plain.response(errors, seen.channels.mean))))
+        document.prune()
+
+    def halve(self, document: Document, scheme: Scheme) -> list[floats.Kept]:
+        """Makes the floats FP16, but for those that the data shows to be too large or too small."""
+        form = self._form(scheme.smoothing)
+        if form.extents is None:
+            reference, form.extents = form.normalized.reference, {}
+            if self._calibration and not self._calibration.dataset.is_noise:
+                seen = self._calibration.gather(reference, dict.fromkeys(floats.tensors_to_measure(reference)))
+                form.extents = {name: floats.Extent(one.largest, one.rms) for name, one in seen.items()}
+        with files.handling(document.path):
+            return floats.convert(document, "fp16", ranges=form.extents)
+
+    def make(self, scheme: Scheme) -> Made:
+        edits = [step.edit for step in self.plan(scheme).split()[0]]
+        document, origins = self.normalized(scheme).make(edits)
+        if scheme.rounding or scheme.bias_correction:
+            with files.handling(document.path):
+                self._tune_weights(document, scheme)
+        return Made(document, edits, origins, self.halve(document, scheme) if scheme.floats else [])

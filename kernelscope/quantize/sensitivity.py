@@ -1,0 +1,118 @@
+"""What each quantized tensor costs the outputs when it alone is quantized, and why."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from kernelscope.graph.ir.document import Document
+from kernelscope.graph.ir.runtime import Mode
+from kernelscope.graph.passes import editing
+from kernelscope.model.evaluation import Cause, Distribution, LayerCost
+from kernelscope.quantize import ranges
+from kernelscope.quantize.data.dataset import Dataset
+from kernelscope.quantize.evaluator import Evaluator
+from kernelscope.quantize.layers import layers_of
+from kernelscope.quantize.metrics.metric import Cosine
+from kernelscope.quantize.metrics.tally import Tally
+from kernelscope.quantize.places import Place, places_of
+from kernelscope.quantize.probes import Probes
+from kernelscope.quantize.statistics import Calibration, Statistics
+from kernelscope.support import progress
+
+MOST_PROBES = 160
+"""Past this many tensors, neighbours are probed together, and only the worst groups one by one."""
+OUTLIER = 5.0
+"""Times the median channel's largest value."""
+RARE = 3.0
+"""Times the magnitude that 99.9% of the values stay under."""
+DRAWN_TENSORS, DRAWN_STEPS = 8, 64
+
+
+class Sensitivity:
+    """Of one model, whose pairs are taken out. Each figure is measured once."""
+
+    def __init__(self, model: Document, dataset: Dataset, evaluator: Evaluator, mode: Mode, scratch: Path) -> None:
+        self.tensors, self.plain = places_of(model), model.copy()
+        editing.strip(self.plain)
+        self._dataset, self._evaluator = dataset, replace(evaluator, metric=Cosine())
+        self._probes = Probes(self.plain, dataset, mode, scratch)
+        self._tallies: dict[object, Tally] = {}
+
+    def tally(self, places: Sequence[Place]) -> Tally:
+        key = tuple((place.tensor, place.readers, place.scale.tobytes()) for place in places)
+        if key not in self._tallies:
+            outputs = self._probes.outputs(places)
+            self._tallies[key] = self._evaluator.tally(self._dataset, outputs, against=self._probes.baseline)
+        return self._tallies[key]
+
+    def _each(self, groups: Sequence[Sequence[list[Place]]]) -> list[float]:
+        costs = []
+        for number, group in enumerate(groups, 1):
+            progress.step(f"finding what costs accuracy, place {number} of {len(groups)}")
+            costs.append(self.tally([place for places in group for place in places]).squared_error)
+        return costs
+
+    def costs(self, tensors: Sequence[list[Place]]) -> dict[str, float]:
+        """The squared error of the outputs, by tensor."""
+        size = -(-len(tensors) // MOST_PROBES) or 1
+        groups = [tensors[start : start + size] for start in range(0, len(tensors), size)]
+        ranked = sorted(zip(self._each(groups), groups, strict=True), key=lambda pair: -pair[0])
+        costs = {places[0].tensor: cost / len(group) for cost, group in ranked for places in group}
+        worst = [places for _, group in ranked[: MOST_PROBES // 2 // size] for places in group]
+        return costs | dict(zip((p[0].tensor for p in worst), self._each([[p] for p in worst]), strict=True))
+
+    def explained(self, calibration: Calibration) -> list[LayerCost]:
+        """Every tensor, the worst first."""
+        self._each([[places] for places in self.tensors])
+        ranked = sorted(self.tensors, key=lambda places: -self.tally(places).squared_error)
+        known = {layer.input: layer.axis for layer in layers_of(self.plain)}
+        shapes = {name: fact.shape or [] for name, fact in self.plain.facts.items()}
+        names = [places[0].tensor for places in ranked if not places[0].is_weights]
+        axes = {name: known.get(name, -3 if len(shapes.get(name, [])) == 4 else -1) for name in names}
+        seen, drawn, rows = calibration.gather(self.plain, axes), names[:DRAWN_TENSORS], []
+        for places in ranked:
+            first, statistics = places[0], seen.get(places[0].tensor)
+            limit = max(map(abs, first.span)) if first.span else None
+            cause, why = _cause(first, statistics, limit)
+            rows.append(
+                LayerCost(
+                    onnx_nodes=list(dict.fromkeys(node for place in places for node in place.nodes)),
+                    tensor=first.tensor,
+                    error=self.tally(places).error,
+                    cause=cause,
+                    why=why,
+                    range=limit,
+                    distribution=_distribution(statistics) if statistics and first.tensor in drawn else None,
+                )
+            )
+        return rows
+
+
+def _distribution(statistics: Statistics) -> Distribution:
+    sizes, counts = statistics.histogram()
+    shares = np.histogram(sizes, DRAWN_STEPS, (0, statistics.largest or 1), weights=counts)[0] / max(counts.sum(), 1)
+    return Distribution(largest=statistics.largest, shares=shares.tolist())
+
+
+def _cause(place: Place, statistics: Statistics | None, limit: float | None) -> tuple[Cause, str]:
+    if place.is_weights:
+        return "weights", f"its weights are rounded, with one scale for {'all' if limit else 'each channel'}"
+    if statistics is None or not limit or not statistics.largest:
+        return "rounding", "its values are rounded"
+    sizes, counts = statistics.histogram()
+    rounding, clipping = ranges.noise(sizes, counts, np.array([limit]))
+    if clipping[0] > rounding[0]:
+        share = counts[sizes > limit].sum() / counts.sum()
+        return "clipping", f"{share:.2%} of its values lie beyond the range, up to {statistics.largest / limit:.1f}× it"
+    if statistics.channels is not None:
+        largest = statistics.channels.largest
+        usual = float(np.median(largest[largest > 0]))
+        if outliers := int((largest > OUTLIER * usual).sum()):
+            return "outlier-channels", (
+                f"{outliers} of its {len(largest)} channels stand out, up to {largest.max() / usual:.0f}× the median"
+            )
+    if limit > RARE * (common := ranges.limit(statistics, "percentile-99.9")):
+        return "rare-values", f"the range is {limit / common:.0f}× what 99.9% of its values need"
+    return "rounding", "its values are rounded"
