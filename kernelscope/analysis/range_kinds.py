@@ -31,7 +31,8 @@ def kinds_of(labels: Sequence[RangeLabel], scope: Scope) -> Array:
             return scoped | ENQUEUE
         if label.domain == naming.MYELIN_DOMAIN or (not label.nested and naming.is_myelin_range(text)):
             # Only with that suffix does a step inside a Myelin block have a name of its own.
-            return scoped | (LAYER if label.nested and naming.is_myelin_step(text) else 0)
+            is_step = naming.is_myelin_step(text) or (scope.block_steps and not naming.is_myelin_range(text))
+            return scoped | (LAYER if label.nested and is_step else 0)
         return scoped | (LAYER if label.nested and label.domain in tensorrt else OWN)
 
     kinds = np.array([kind(label) for label in labels], np.uint8)

@@ -60,12 +60,14 @@ def _quantization(request: Request, model: Model, precision: str, tensorrt: Libr
                 f"{model.path} already has Q/DQ nodes, so it cannot be calibrated.\nDrop --quantize."
             )
         return "own"
+    if request.quantize == "calibrate" and request.strongly_typed:
+        raise KernelscopeError("A strongly typed engine cannot be calibrated.\nDrop --quantize or --strongly-typed.")
     can_calibrate = precision == "int8" and tensorrt["calibrator"] and "int8" in tensorrt["flags"]
     if request.quantize == "calibrate" and not can_calibrate:
         raise MissingRequirement(
             f"TensorRT {tensorrt['version']} has no calibrator for {precision}.\nUse --quantize qdq."
         )
-    chosen = request.quantize or ("calibrate" if can_calibrate else "qdq")
+    chosen = request.quantize or ("calibrate" if can_calibrate and not request.strongly_typed else "qdq")
     if chosen == "qdq" and request.calibration and not request.samples:
         raise KernelscopeError(
             f"{request.calibration} is a calibration cache, which only a calibrator reads.\nGive .npy or .npz data."
@@ -73,7 +75,32 @@ def _quantization(request: Request, model: Model, precision: str, tensorrt: Libr
     return chosen
 
 
+def refuse_pairs_on_a_dla(request: Request) -> None:
+    """TensorRT would build such an engine all the same, and run it on the GPU."""
+    if request.dla_core is not None:
+        raise KernelscopeError(
+            f"A DLA takes no Q/DQ nodes, so the quantized layers of {request.model} would all fall back to the GPU.\n"
+            "Drop --dla-core, or give `kernelscope profile` the float model, to calibrate with TensorRT 8.5 to 10.7."
+        )
+
+
+def _check_dla(request: Request, recipe: Recipe) -> None:
+    if recipe.quantization in ("own", "qdq"):
+        refuse_pairs_on_a_dla(request)
+    if recipe.precision not in ("fp16", "int8"):
+        raise KernelscopeError(
+            f"A DLA computes only in FP16 and INT8, not in {recipe.precision.upper()}.\n"
+            f"Drop --{recipe.precision} or --dla-core."
+        )
+    if request.min_shapes != request.max_shapes or request.min_shapes not in ({}, request.shapes):
+        raise KernelscopeError("A DLA takes only fixed shapes.\nDrop --min-shapes and --max-shapes, or --dla-core.")
+
+
 def recipe_for(request: Request, model: Model, precision: str, gpu: Gpu, tensorrt: Library) -> Recipe:
+    if request.strongly_typed and tensorrt["flags"] and not tensorrt["strong_typing"]:
+        raise MissingRequirement(
+            f"TensorRT {tensorrt['version']} has no strong typing.\nDrop --strongly-typed, or install 10 or later."
+        )
     if least := _LEAST_CAPABILITY.get(precision):
         if precision not in tensorrt["types"] or not tensorrt["strong_typing"]:
             raise MissingRequirement(
@@ -84,10 +111,13 @@ def recipe_for(request: Request, model: Model, precision: str, gpu: Gpu, tensorr
                 f"{gpu['name']} has no {precision.upper()}.\n"
                 f"It needs compute capability {least[0]}.{least[1]} or later."
             )
-    typed = not tensorrt["flags"] or precision not in (*tensorrt["flags"], "fp32")
+    typed = request.strongly_typed or not tensorrt["flags"] or precision not in (*tensorrt["flags"], "fp32")
+    recipe = Recipe(precision, precision, typed)
     if precision in QUANTIZED_TYPES:
-        return Recipe(precision, request.fallback, typed, _quantization(request, model, precision, tensorrt))
-    return Recipe(precision, precision, typed)
+        recipe = Recipe(precision, request.fallback, typed, _quantization(request, model, precision, tensorrt))
+    if request.dla_core is not None:
+        _check_dla(request, recipe)
+    return recipe
 
 
 def _recipes(
@@ -133,11 +163,18 @@ def _recipes(
 
 def can_use_qdq(request: Request) -> bool:
     """Whether Q/DQ nodes may stand in for the calibrator."""
-    return request.quantize is None and (request.calibration is None or request.samples is not None)
+    has_samples = request.calibration is None or request.samples is not None
+    return request.quantize is None and request.dla_core is None and has_samples
 
 
-def _warnings(request: Request, recipe: Recipe | None) -> list[str]:
+def _warnings(request: Request, model: Model, recipe: Recipe | None) -> list[str]:
     found = []
+    if recipe and recipe.strongly_typed and recipe.floats != model.floats:
+        found.append(
+            f"A strongly typed engine takes its types from the model, so what was timed is a copy of {model.path.name} "
+            f"in {recipe.floats.upper()}. trtexec builds the file itself in {model.floats.upper()}, at another speed. "
+            "--keep saves the copy as prepared.onnx."
+        )
     if recipe and timing_only(request, recipe):
         found.append(
             "No --calib data was given, so the scales come from random noise: this engine is good for timing only."
@@ -181,7 +218,7 @@ def engines(
             recipe,
             shapes,
             tuple(other.name(with_batch=swept) for other in _baselines(variant, recipes)),
-            () if variant.cuda_graph else (*warnings, *_warnings(request, recipe)),
+            () if variant.cuda_graph else (*warnings, *_warnings(request, model, recipe)),
         )
         for variant, recipe in recipes.items()
     ]

@@ -28,6 +28,7 @@ class Request:
     max_shapes: Shapes = field(default_factory=dict)
     batches: Sequence[int] = ()
     strict: bool = False
+    strongly_typed: bool = False
     pins: dict[str, str] = field(default_factory=dict)
     cuda_graph: bool = False
     plugins: Sequence[Path] = ()

@@ -69,6 +69,9 @@ OptimizationLevel = Annotated[
 ]
 Device = Annotated[int, typer.Option(min=0, metavar="N", help="The GPU.")]
 DlaCore = Annotated[int | None, typer.Option(min=0, metavar="N", help="Run on this DLA core, with GPU fallback.")]
+StronglyTyped = Annotated[
+    bool, typer.Option("--strongly-typed", help="On TensorRT 10, take the types from the model, as 11 always does.")
+]
 Duration = Annotated[float, typer.Option(min=0.1, max=3600, metavar="SECONDS", help="How long to time each engine.")]
 Rebuild = Annotated[bool, typer.Option("--rebuild", help="Build even if the engine is in the cache.")]
 Rules = Annotated[
@@ -107,7 +110,10 @@ Keep = Annotated[
     typer.Option("--keep", help="Also put engines and .nsys-rep files in the run folder. These are not fit to share."),
 ]
 Python = Annotated[
-    Path | None, typer.Option(metavar="PATH", help="The Python (3.8 or later) that has TensorRT. Default: this one.")
+    Path | None,
+    typer.Option(
+        metavar="PATH", help="The Python (3.8 or later) that has TensorRT. Default: $KERNELSCOPE_PYTHON, or this one."
+    ),
 ]
 Gpu = Annotated[
     str | None, typer.Option(metavar="NAME", help="The GPU, for an input that does not name it: V100, Orin or 7.0.")

@@ -27,6 +27,7 @@ def profile(
     no_baseline: Annotated[bool, typer.Option("--no-baseline", help="Do not add the FP16 engine.")] = False,
     fallback: Annotated[Fallback, typer.Option(help="The type of layers that are not quantized.")] = Fallback.fp16,
     quantize: Annotated[Quantize | None, typer.Option(help="Default: calibrate where TensorRT can, else qdq.")] = None,
+    strongly_typed: options.StronglyTyped = False,
     calib: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Calibration data (.npy, .npz), or a TensorRT cache.")
     ] = None,
@@ -94,6 +95,7 @@ def profile(
         max_shapes=request.parse_shapes(max_shapes, "--max-shapes"),
         batches=request.parse_batches(batch),
         strict=strict,
+        strongly_typed=strongly_typed,
         pins=request.parse_pins(layer_precision or ()),
         cuda_graph=cuda_graph,
         plugins=plugin or (),

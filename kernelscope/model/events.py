@@ -55,6 +55,8 @@ class Scope:
     process: int | None = None
     range: str | None = None
     inference_range: str | None = None
+    block_steps: bool = False
+    """Whether every step of a compiled block counts as a layer, even where its name has no `_myl` mark."""
 
     @property
     def narrows(self) -> bool:

@@ -10,10 +10,12 @@ FP16_CHANNELS = 8
 IMAGE_CHANNELS = 4
 """Up to here TensorRT has kernels made for a network's first layer, which pad far less."""
 JETSONS = frozenset({(5, 3), (6, 2), (7, 2), (8, 7), (11, 0)})
-# Dense FP16 multiply-adds per clock on one SM: the published peak, divided by SMs, clock and two.
+# Dense FP16 multiply-adds per clock on one SM: the published peak, divided by SMs, clock and two. Those of 10.3, 11.0
+# and 12.1 are taken from the chips whose tensor cores they share, and were not checked against a data sheet.
 _FP16_PER_CLOCK = {
     (5, 3): 256, (6, 0): 128, (6, 2): 256, (7, 0): 512, (7, 2): 512, (7, 5): 512, (8, 0): 1024, (8, 6): 512,
-    (8, 7): 1024, (8, 9): 512, (9, 0): 2048, (10, 0): 4096, (12, 0): 512,
+    (8, 7): 1024, (8, 9): 512, (9, 0): 2048, (10, 0): 4096, (10, 3): 4096, (11, 0): 4096, (12, 0): 512,
+    (12, 1): 512,
 }  # fmt: skip
 
 
@@ -25,7 +27,8 @@ _BY_NAME = {
     _WITHOUT_TENSOR_CORES.pattern: (7, 5),
     r"Orin": (8, 7),
     r"Xavier": (7, 2),
-    r"Thor": (11, 0),
+    r"Thor|Jetson T[45]000": (11, 0),
+    r"\bGB10\b|DGX Spark": (12, 1),
     r"Nano|TX1|Tegra X1": (5, 3),
     r"TX2|Tegra X2": (6, 2),
     r"\bG?P100\b": (6, 0),
@@ -33,12 +36,12 @@ _BY_NAME = {
     r"\bG?V100|Titan V": (7, 0),
     r"\bT4\b|RTX ?20[678]0|Quadro RTX|Titan RTX": (7, 5),
     r"\bA(?:100|800|30)\b": (8, 0),
-    r"RTX ?40[5-9]0|\bL(?:4|20|40S?)\b|\bAda\b": (8, 9),
-    r"RTX ?30[5-9]0|RTX A\d|\bA(?:2|10G?|16|40|[2-6][05]00)\b": (8, 6),
-    r"\bG?H(?:100|200|800|20)\b": (9, 0),
+    r"RTX ?40[5-9]0|\bL(?:2|4|20|40[SG]?)\b|\bAda\b": (8, 9),
+    r"RTX ?(?:30[5-9]0|2050)|MX ?570|RTX A\d|\bA(?:2|10G?|16|40|[2-6][05]00)\b": (8, 6),
+    r"\bG?H(?:100|200|800|20)(?:\b|NVL)": (9, 0),
     r"\bG?B300": _BLACKWELL_ULTRA,
     r"\bG?B[12]00": (10, 0),
-    r"RTX ?50[5-9]0|RTX PRO": (12, 0),
+    r"RTX ?50[5-9]0|RTX PRO|RTX ?6000D": (12, 0),
 }
 
 

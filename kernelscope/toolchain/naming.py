@@ -103,6 +103,17 @@ def nodes_in_name(name: str) -> list[str]:
     return list(dict.fromkeys(named or nodes))
 
 
+def as_myelin_spells(node: str) -> str:
+    """A node's name inside the name of a block's step."""
+    return re.sub(r"[.*:]", "_", node)
+
+
+def parts_of_step(name: str) -> list[str]:
+    """The nodes that a step's name may list, as Myelin spells them. 8.6 adds what it made of each."""
+    parts = re.split(r" ?\+ ?|\^", as_myelin_spells(name))
+    return [re.sub(r"_(?:matrix_multiply|reshape|slice)$", "", part) for part in parts]
+
+
 def named(name: str) -> LayerInfo:
     return LayerInfo(name=name, onnx_nodes=nodes_in_name(name))
 

@@ -23,7 +23,7 @@ def _round_after(document: Document, node: ir.Node, value: ir.Value) -> None:
     node.graph.insert_after(node, cast)
     rounded = cast.outputs[0]
     value.name, rounded.name = document.fresh(f"{name}_unrounded"), name
-    rounded.type, rounded.shape, value.type = value.type, value.shape, None
+    rounded.type, rounded.shape, value.type, value.shape = value.type, value.shape, None, None
     value.replace_all_uses_with(rounded, replace_graph_outputs=True)
     cast.replace_input_with(0, value)
     document.facts[value.name] = Fact(_WIDE, fact.shape)
