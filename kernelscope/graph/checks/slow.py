@@ -94,7 +94,8 @@ def _excuse_the_small(net: Net, faults: Sequence[Fault]) -> None:
     for fault in sorted((fault for fault in faults if fault.id not in _OF_ANY_COST), key=_stake):
         # In a small engine, a further kernel costs its launch, however little it moves.
         launches = len({edit.tensor for edit in fault.edits}) / (LAUNCHES_PER_MULTIPLY * len(net.multiplies))
-        spent += max(_stake(fault) / whole, launches)
+        stake = _stake(fault) if fault.id in (reasons.HALF_QUANTIZED.id, reasons.NO_KERNEL.id) else fault.bytes
+        spent += max(stake / whole, launches)
         if spent <= SMALL_SHARE:
             fault.severity = "note"
             fault.evidence += f" That is estimated at under {SMALL_SHARE:.0%} of the model's time."

@@ -98,8 +98,9 @@ def detection_heads(net: Net) -> set[Op]:
     multiplies, feeding = set(net.multiplies), set[str]()
     for op in reversed(net.ops):
         if op in multiplies or feeding.intersection(op.node.outputs):
-            feeding.update(edge.tensor for edge in op.inputs)
+            feeding.update((edge.tensor for edge in op.inputs), op.node.captures)
     last = {op for op in multiplies if op.type == "Conv" and op.output not in feeding}
     ends = {edge.reader for op in last for edge in net.readers[op.output]}
-    # Two branches of one residual add are not two heads.
-    return last if len(last) > 1 and not any(end and end.type in operators.JOINS - {"Mul"} for end in ends) else set()
+    # Two branches of one residual add, or of one If, are not two heads.
+    several = len(last) > len({op.node.scope for op in last})
+    return last if several and not any(end and end.type in operators.JOINS - {"Mul"} for end in ends) else set()

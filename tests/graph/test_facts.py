@@ -1,0 +1,126 @@
+"""The table of what each release accepts, users' rows in it, and the second opinion of an installed parser."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import kernelscope
+from kernelscope.graph.ir import describing
+from kernelscope.toolchain import versions
+from tests import networks
+from tests.conftest import skip_or_fail
+from tests.networks import Net
+from tests.onnx_checks import faults, fixed
+
+
+def one_node(op_type, *constants, opset=19, **attributes):
+    net = Net(opset)
+    x = net.op("Relu", net.input("x", [2, 16, 8, 8]))
+    return net.save("model.onnx", {net.op(op_type, x, *map(net.constant, constants), **attributes): 4})
+
+
+def findings(path, **options):
+    return {fault["id"]: fault for fault in kernelscope.lint(path, **options).to_dict()["findings"]}
+
+
+def test_every_release_has_every_feature_and_every_row_a_source():
+    for text in ("8.0", "8.4", "8.5", "8.6", "9", "10.0", "10.7", "10.12", "10.13", "10", "11", "12", "rtx"):
+        facts = versions.chosen(text).facts
+        assert "int8" in facts.features.types and facts.builds("Conv") and all(row.source for row in facts.rows)
+
+
+@pytest.mark.parametrize(
+    ("tensorrt", "is_newer"),
+    [("11", False), ("11.1", False), ("11.2", True), ("12", True), ("rtx", False), ("rtx 1.9", True)],
+)
+def test_a_release_newer_than_the_table_is_said_to_be(tensorrt, is_newer):
+    assert ("newer-release" in findings(one_node("Abs"), tensorrt=tensorrt, parser=False)) == is_newer
+
+
+def test_an_operator_is_judged_by_release_and_by_form():
+    assert "Mish" in faults(one_node("Mish"), "8.6")["missing-operator"]["evidence"] and not faults(
+        "model.onnx", "10.0"
+    )
+    found = faults(one_node("MaxPool", kernel_shape=[2, 2], dilations=[2, 2]))["operator-form"]
+    assert found["onnx_nodes"] == ["/n1/MaxPool"] and "dilations = [2, 2]" in found["evidence"]
+    assert findings(one_node("Decode", domain="acme"), tensorrt="10")["plugin"]["severity"] == "note"
+
+
+def test_a_users_fact_comes_first(run):
+    one_node("Mish")
+    with pytest.raises(kernelscope.KernelscopeError, match=r"(?s)cannot be repaired.*Mish.*\[\[fact\]\]"):
+        fixed("model.onnx", tensorrt="8.6")
+    Path("own.toml").write_text('[[fact]]\noperators = ["Mish"]\nversions = ["8.5-8.6"]\nvalue = true\nsource = "ours"')
+    assert [run("lint", "model.onnx", "--tensorrt", v, "--rules", "own.toml").status for v in ("8.4", "8.6")] == [1, 0]
+    Path(".kernelscope/rules").mkdir(parents=True)
+    Path("own.toml").rename(".kernelscope/rules/own.toml")
+    assert not faults("model.onnx", "8.6") and run("rules", "check").status == 0
+
+
+@pytest.mark.parametrize(
+    ("row", "says"),
+    [
+        ('feature = "any-axes"\nvalue = true', "Write 'any-axis'"),
+        ('feature = "default-axis"\nvalue = "one"', "Expected `int`"),
+        ('operators = ["Det"]', "decides nothing"),
+        ('operators = ["Det"]\nvalue = true\nversions = [">10"]', "names no versions"),
+    ],
+)
+def test_a_bad_fact_is_named(run, row, says):
+    Path("own.toml").write_text(f'[[fact]]\nsource = "ours"\n{row}')
+    for ran in (run("lint", one_node("Abs"), "--rules", "own.toml"), run("rules", "check", "own.toml")):
+        assert ran.status == 2 and "own.toml, fact number 1" in ran.err and says in ran.err
+
+
+def test_a_refused_node_that_no_output_needs_is_removed():
+    net = Net(17)
+    net.op("Det", x := net.input("x", [2, 4, 4]))
+    result = fixed(net.save("model.onnx", {net.op("Relu", x): 3}))
+    assert [edit["action"] for edit in result["edits"]] == ["remove-unused"] and not faults("fixed.onnx")
+
+
+def test_the_installed_parser_finds_what_the_table_lacks():
+    if not find_spec("tensorrt_rtx_bindings"):
+        skip_or_fail("TensorRT-RTX is not installed")
+    path = one_node("MaxPool", kernel_shape=[2, 2], dilations=[2, 2])
+    assert "parser" not in findings(path, tensorrt="rtx")  # the table has explained it
+    Path("wrong.toml").write_text('[[fact]]\noperators = ["MaxPool"]\nvalue = true\nsource = "a mistake"')
+    found = findings(path, tensorrt="rtx", rules=["wrong.toml"])["parser"]
+    assert (found["severity"], found["onnx_nodes"]) == ("refused", ["/n1/MaxPool"]) and "dilations" in found["evidence"]
+    assert kernelscope.lint(path, tensorrt="rtx", rules=["wrong.toml"], parser=False).passed
+    assert kernelscope.lint(path, tensorrt="8.4").to_dict()["second_opinion"] is None
+
+
+def test_a_small_fault_is_a_note_in_a_large_model_and_slow_in_a_small_one():
+    def severity(layers):
+        net = Net(17, quantized=True)
+        x = net.input("x", [2, 64, 8, 8])
+        for _ in range(layers):
+            x = net.op("Relu", net.conv(net.qdq(x), 64, 64))
+        ends = {net.conv(net.qdq(x, scale), 64, 64): 4 for scale in (0.04, 0.05)}
+        return findings(net.save("model.onnx", ends), tensorrt="10")["scale-mismatch"]["severity"]
+
+    assert (severity(2), severity(40)) == ("slow", "note")
+
+
+def test_the_placement_of_fp8_is_judged():
+    net, fp8 = Net(19), onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.FLOAT8E4M3FN)
+    weights = net.qdq(net.noise((32, 32), 32), 0.002, dtype=fp8)
+    net.save("model.onnx", {net.op("MatMul", net.op("Tanh", net.input("x", [16, 32])), weights): 2})
+    assert "FP8" in faults("model.onnx")["half-quantized"]["fix"]
+    fixed("model.onnx")
+    zeros = [tensor for tensor in onnx.load("fixed.onnx").graph.initializer if tensor.data_type > 1]
+    assert not faults("fixed.onnx") and [tensor.data_type for tensor in zeros] == [onnx.TensorProto.FLOAT8E4M3FN] * 2
+
+
+def test_a_failure_is_ours_unless_the_model_is_invalid(run, monkeypatch):
+    model = onnx.load(networks.residual("model.onnx"))
+    del model.graph.node[0].input[1:]
+    onnx.save(model, "invalid.onnx")
+    assert "is not a valid ONNX model" in run("lint", "invalid.onnx").err
+    monkeypatch.setattr(describing, "structure", lambda _: np.zeros(1)[5])
+    said = run("lint", "model.onnx").err
+    assert "fault in kernelscope" in said and "IndexError" in said and "not a valid" not in said
