@@ -1,0 +1,199 @@
+"""`fix` keeps the bound, leaves the user in charge, and lets no wrong file out."""
+
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import kernelscope
+from kernelscope.quantize.quantizer import Quantizer
+from kernelscope.workflows.fixing import remedies
+from kernelscope.workflows.fixing.split import split
+from tests import networks
+from tests.onnx_checks import faults, fixed
+from tests.quantize import models
+
+
+@pytest.fixture
+def hard():
+    models.classifier(factors=models.spread(factor=400, loud=1), layers=5)
+    np.savez("data.npz", **(data := models.samples(count=160, labelled=True)))
+    return data
+
+
+def test_only_the_costly_layer_stays_in_float_and_the_first_lines_say_so(run, hard):
+    asked = ["fix", "model.onnx", "-o", "fixed.onnx", "--calib", "data.npz", "--no-measure", "--max-drop", "4%"]
+    result = run(*asked, "--format", "json").json
+    assert len(result["left_in_float"]) == 1 and result["int8_share"] > 0.9 and not faults("fixed.onnx")
+    assert (result["metric"]["name"], result["metric"]["samples"], result["hopeful"]) == ("top1", 40, False)
+    assert result["fixed_error"] == pytest.approx(models.error("fixed.onnx", hard), 1e-3)
+    fresh = models.samples(count=1000, seed=5, labelled=True)
+    assert (models.outputs("fixed.onnx", fresh).argmax(1) == fresh["labels"]).mean() > 0.96
+    first = " ".join(run(*asked).out.splitlines()[:9])
+    assert "Top-1 is" in first and "in INT8" in first and "Left in float, because they cost too much accuracy" in first
+
+
+def test_the_page_plots_the_front_and_colours_the_graph(hard, opened):
+    asked = ["fix", "model.onnx", "-o", "fixed.onnx", "--calib", "data.npz", "--no-measure", "--max-drop", "4%"]
+    page = opened(*asked, option="--report")
+    assert page.locator("svg.front circle").count() >= 2 and page.locator(".graph .c-int8").count() >= 4
+    assert "cost too much accuracy" in page.locator(".graph").inner_text()
+
+
+def test_the_samples_that_judge_do_nothing_else():
+    class Rows(list):
+        has_labels = True
+        shuffled = lambda self: self  # noqa: E731
+        part = lambda self, start, stop=None: Rows(self[start:stop])  # noqa: E731
+
+    for size in (32, 125, 2000):
+        parts = split(Rows(range(size)), None, needs_labels=False)
+        assert sorted(row for part in parts.every for row in part) == list(range(size))
+        assert set(parts.held_out).isdisjoint([*parts.scales, *parts.steering])
+    assert split(Rows(range(31)), None, needs_labels=False).held_out is None
+
+
+def test_defaults_without_labels_and_with_few_samples():
+    models.classifier()
+    result = fixed("model.onnx", calib=models.samples(count=8))
+    assert (result["max_error"], result["max_drop"], result["metric"]["name"]) == (0.1, None, "agreement")
+    assert (
+        "--metric agreement --max-drop" in result["verdict"]
+        and result["hopeful"]
+        and "hopeful" in result["warnings"][0]
+    )
+
+
+def test_a_given_error_bound_holds_beside_the_metric_or_nothing_is_written(hard):
+    result = fixed("model.onnx", calib=hard, max_error=1e-4, max_drop=1)
+    assert "not worth having" in result["verdict"] and [path.name for path in Path().glob("fixed*")] == []
+
+
+def test_a_metric_may_be_a_function(hard):
+    def closeness(outputs, labels, reference):
+        return 1 - np.abs(outputs["y0"] - reference["y0"]).mean() / np.abs(reference["y0"]).mean()
+
+    result = fixed(
+        "model.onnx", calib=hard["x"], eval=models.samples(count=20, seed=1), metric=closeness, max_drop=0.06
+    )
+    assert result["left_in_float"] and result["metric"]["interval"][0] < result["metric"]["drop"] < 0.06
+
+
+def test_a_scheme_gives_the_same_file_and_fits_a_retrained_model():
+    models.uneven_convolutions()
+    result = fixed("model.onnx", calib=(data := models.samples()))
+    assert json.loads(Path(result["scheme"]).read_text())["scheme"]["smoothing"] == "free"
+    again = fixed("model.onnx", "again.onnx", calib=data, scheme="fixed.scheme.json")
+    assert Path("again.onnx").read_bytes() == Path("fixed.onnx").read_bytes() and not again["remedies"]
+    models.uneven_convolutions(factors=models.spread(seed=3))
+    assert fixed("model.onnx", "retrained.onnx", calib=data, scheme="fixed.scheme.json")["fixed_error"] < 0.05
+    with pytest.raises(kernelscope.KernelscopeError, match="another graph"):
+        fixed(models.classifier(), "other.onnx", calib=models.samples(), scheme="fixed.scheme.json")
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("{", "is not a scheme"),
+        ("{}", "is not a scheme"),
+        ('{"format": "kernelscope-scheme", "version": 2}', "Upgrade"),
+    ],
+)
+def test_a_bad_scheme_is_named(content, words):
+    Path("bad.json").write_text(content)
+    with pytest.raises(kernelscope.KernelscopeError, match=words):
+        fixed(networks.inputs_only("model.onnx"), scheme="bad.json")
+
+
+def test_a_scheme_of_version_1_is_applied():
+    models.classifier()
+    result = fixed("model.onnx", calib=models.samples(), scheme=Path(__file__).parents[1] / "data/scheme-1.json")
+    assert result["in_float"][0] == {"nodes": ["/n2/Conv"], "why": "the scheme says so"}
+
+
+def test_keep_float_takes_names_and_types():
+    models.classifier()
+    result = fixed("model.onnx", calib=(data := models.samples(count=8)), keep_float="/n2/*")
+    assert result["int8_nodes"] == ["/n0/Conv", "/n4/Conv"] and "--keep-float" in result["in_float"][0]["why"]
+    assert fixed("model.onnx", calib=data, keep_float=["Conv"])["status"] == "unchanged"
+    with pytest.raises(kernelscope.KernelscopeError, match="no node that matches"):
+        fixed("model.onnx", calib=data, keep_float="Nothing*")
+
+
+def test_a_model_with_pairs_keeps_its_scales_and_weights_unless_asked():
+    networks.inputs_only("model.onnx")
+    data = models.samples(count=4)["x"] / 8
+
+    def constants(path):
+        return {tensor.raw_data for tensor in onnx.load(path).graph.initializer}
+
+    fixed("model.onnx", calib=data)
+    assert constants("model.onnx") <= constants("fixed.onnx")
+    anew = fixed("model.onnx", calib=data, recalibrate=True)
+    assert not constants("model.onnx") <= constants("fixed.onnx") and anew["fixed_error"] < anew["original_error"]
+
+
+def test_ctrl_c_and_the_time_limit_deliver_the_best_so_far_or_say_that_there_is_none(run, monkeypatch):
+    models.uneven_convolutions()
+    np.savez("data.npz", **models.samples())
+    asked = ["fix", "model.onnx", "-o", "fixed.onnx", "--calib", "data.npz", "--no-measure", "--format", "json"]
+    late = run(*asked, "--time-limit", "0.001s")
+    assert late.status == 1 and "before it had a model" in late.json["verdict"] and not Path("fixed.onnx").exists()
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(remedies, "_own_ranges", interrupt)
+    ran = run(*asked)
+    assert ran.status == 130 and ran.json["fixed_error"] < 0.1 and Path("fixed.onnx").exists()
+
+
+@pytest.mark.parametrize("harm", ["scale", "name", "size"])
+def test_a_wrong_file_is_not_written_and_the_fault_is_called_ours(run, monkeypatch, harm):
+    net, make = networks.Net(), Quantizer.make
+    hidden = net.conv(net.input("x", [1, 32, "h", "w"]), 32, 32)
+    net.save("model.onnx", {net.op("Reshape", hidden, net.constant([1, 32, 0, -1], "i8")): 4})
+    np.save("data.npy", np.random.default_rng(0).standard_normal((2, 32, 8, 8), "f4"))
+
+    def harmed(self, scheme):
+        document = (made := make(self, scheme)).document
+        if harm == "name":
+            document.graph.inputs[0].shape = type(document.graph.inputs[0].shape)([1, 32, 8, 8])
+        for node in document.nodes("QuantizeLinear", "DequantizeLinear") if harm == "scale" else ():
+            node.replace_input_with(1, document.add_constant("scale", -document.constant(node.inputs[1])))
+        for node in document.nodes("Reshape") if harm == "size" else ():
+            node.replace_input_with(1, document.add_constant("shape", np.array([1, -1, 8, 8])))
+        return made
+
+    monkeypatch.setattr(Quantizer, "make", harmed)
+    ran = run("fix", "model.onnx", "-o", "fixed.onnx", "--calib", "data.npy", "--no-measure", "--tensorrt", "10")
+    assert ran.status == 2 and "fault in kernelscope" in ran.err and not Path("fixed.onnx").exists()
+
+
+def test_a_bound_that_cannot_be_checked_is_not_met():
+    net = networks.Net()
+    hidden = net.conv(net.input("x", [1, 32, 8, 8]), 32, 32)
+    net.save("model.onnx", {net.op("Mystery", net.conv(hidden, 32, 32), domain="trt.plugins"): 4})
+    data = models.samples(count=4)
+    assert "could not be checked" in fixed("model.onnx", calib=data, max_error=0.5)["verdict"]
+    result = fixed("model.onnx", calib=data)
+    assert result["output"] and result["unchecked"] == ["y0"] and "y0 was not checked" in result["verdict"]
+
+
+def test_on_a_gpu_the_engine_is_the_judge_and_the_front_can_be_written(run, hard, fake_gpu):
+    asked = ["fix", "model.onnx", "-o", "fixed.onnx", "--calib", "data.npz", "--max-drop", "4%", "--batch", "8"]
+    result = run(*asked, "--duration", "0.1", "--format", "json").json
+    assert result["status"] == "fixed" and len(result["left_in_float"]) == 1 and result["fp16_metric"]["drop"] < 0.03
+    assert result["trials"][1]["error"] > 3 * result["fixed_error"] and Path(result["engine"]).is_file()
+    other = next(one for one in result["front"] if one["command"] and not one["within_bound"])
+    assert run(*shlex.split(other["command"])[1:]).status == 0
+
+
+def test_fp8_is_placed_and_said_not_to_be_timed():
+    models.normed_tokens()
+    result = fixed("model.onnx", calib=models.samples(), fp8=True, tensorrt="rtx")
+    assert "are in FP8" in result["verdict"] and "No engine was built" in result["warnings"][0]
+    assert result["fixed_error"] == pytest.approx(models.error("fixed.onnx", models.samples()), 0.01)
