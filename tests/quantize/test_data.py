@@ -38,7 +38,8 @@ def test_every_form_gives_the_same_figures(data):
         "    for at in range(12):\n        yield {name: d[name][at : at + 1] for name in d}\n"
     )
     rows = [{name: values[at : at + 3] for name, values in data.items()} for at in range(0, 12, 3)]
-    reader = type("Reader", (), {"get_next": lambda self, left=iter(rows): next(left, None)})()
+    left = iter(rows)
+    reader = type("Reader", (), {"get_next": lambda _: next(left, None)})()
     forms = ["data.npz", "parts", "loader.py:load_data", "loader.py", iter(rows), reader, (data["x"], data["labels"])]
     expected = kernelscope.evaluate(onnx.load("fixed.onnx"), data).to_dict()
     results = [kernelscope.evaluate("fixed.onnx", form) for form in forms]

@@ -73,11 +73,8 @@ class Session:
         options.graph_optimization_level = levels.ORT_ENABLE_ALL if mode.quick else levels.ORT_DISABLE_ALL
         options.log_severity_level = _FATAL_ONLY
         # Pairs must stay plain arithmetic, and idle threads must leave the cores to NumPy and to other sessions.
-        for key, value in (
-            ("disable_quant_qdq", "1"),
-            ("disable_double_qdq_remover", "1"),
-            ("force_spinning_stop", "1"),
-        ):
+        settings = {"disable_quant_qdq": "1", "disable_double_qdq_remover": "1", "intra_op.allow_spinning": "0"}
+        for key, value in settings.items():
             options.add_session_config_entry(f"session.{key}", value)
         on_gpu = {"device_id": mode.gpu, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
         providers = [_CPU] if mode.gpu is None else [(_CUDA, on_gpu), _CPU]
