@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from kernelscope.graph import loading
 from kernelscope.graph.ir import files, runtime
 from kernelscope.graph.passes.normalizing import Normalized
+from kernelscope.graph.placement.choices import Key
 from kernelscope.quantize import ranges
 from kernelscope.quantize.data.images import ImageOptions
 from kernelscope.quantize.padding import Padding
@@ -149,3 +151,18 @@ def test_each_method_but_the_maximum_ignores_a_rare_value():
     assert ranges.limit(seen, "max") == 30 and seen.rms == pytest.approx(1, 0.01)
     assert ranges.limit(seen, "percentile-99.9") == pytest.approx(np.percentile(abs(values), 99.9), 0.02)
     assert 2.5 < ranges.limit(seen, "entropy") < 8 and 2.5 < ranges.limit(seen, "least-squares") < 15
+
+
+@pytest.mark.parametrize("remedy", ["rounding", "bias_correction"])
+def test_weights_are_tuned_beside_a_float_layer_whose_own_come_from_a_constant_node(remedy):
+    models.uneven_convolutions()
+    model = onnx.load("model.onnx")
+    constants = [onnx.helper.make_node("Constant", [], [one.name], value=one) for one in model.graph.initializer]
+    for node in constants:
+        model.graph.node.insert(0, node)
+    model.graph.ClearField("initializer")
+    onnx.save(model, "model.onnx")
+    first = quantizer(data := models.samples()).normalized(Scheme()).net.multiplies[0]
+    in_float = {Key("precision", first.name): "float"}
+    plain, tuned = errors(data, data, Scheme().choosing(in_float), Scheme(**{remedy: True}).choosing(in_float))
+    assert plain != tuned < 1.1 * plain

@@ -21,7 +21,8 @@ def is_op(node: ir.Node | None, kind: str) -> bool:
 
 
 def quantizer_of(dequantize: ir.Node) -> ir.Node | None:
-    node = given(dequantize, 0).producer()
+    """None for any node but the DQ of a pair."""
+    node = given(dequantize, 0).producer() if is_op(dequantize, DEQUANTIZE) else None
     while node is not None and node.op_type in ("Cast", "Identity"):  # PyTorch's exporter puts a Cast between
         node = given(node, 0).producer()
     return node if is_op(node, QUANTIZE) else None
