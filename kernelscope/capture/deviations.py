@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 
 from kernelscope.model.results import Deviation
+from kernelscope.quantize.metrics.distance import Distance
 
 
 def deviation(output: str, values: Any, baseline: Any) -> Deviation:
     mine, theirs = (np.asarray(each, "f8").ravel() for each in (values, baseline))
     if mine.shape != theirs.shape or not (np.isfinite(mine).all() and np.isfinite(theirs).all()):
         return Deviation(output=output, cosine=None, relative_error=None, max_abs_error=None)
-    size, their_size, gap = (float(np.linalg.norm(each)) for each in (mine, theirs, mine - theirs))
+    (distance := Distance()).add(mine, theirs)
+    sizes = float(np.linalg.norm(mine) * np.linalg.norm(theirs))
     return Deviation(
         output=output,
-        cosine=float(mine @ theirs) / (size * their_size) if size * their_size else float(not gap),
-        relative_error=gap / their_size if their_size else float(bool(gap)),
+        cosine=float(mine @ theirs) / sizes if sizes else float(not distance.gap),
+        relative_error=distance.relative,
         max_abs_error=float(np.abs(mine - theirs).max(initial=0)),
     )
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelscope.capture.worker import data
+from kernelscope.quantize import functions
 from kernelscope.support.errors import KernelscopeError
 
 Shapes = dict[str, list[int]]
@@ -23,6 +24,9 @@ class Request:
     quantize: str | None = None
     calibration: Path | None = None
     input: Path | None = None
+    image_size: tuple[int, int] | None = None
+    image_mean: Sequence[float] | None = None
+    image_std: Sequence[float] | None = None
     shapes: Shapes = field(default_factory=dict)
     min_shapes: Shapes = field(default_factory=dict)
     max_shapes: Shapes = field(default_factory=dict)
@@ -48,6 +52,12 @@ class Request:
     python: Path | None = None
     nsys: Path | None = None
     output: Path | None = None
+
+    @property
+    def folders_and_functions(self) -> list[Path]:
+        """The data that is no single file, which `samples.as_arrays` has to turn into one."""
+        given = filter(None, (self.calibration, self.input))
+        return [path for path in given if path.is_dir() or functions.parts_of(path)]
 
     @property
     def samples(self) -> str | None:

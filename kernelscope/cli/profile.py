@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from kernelscope.cli import options
+from kernelscope.cli import data_options, options
 
 
 class Fallback(str, Enum):
@@ -29,9 +29,14 @@ def profile(
     quantize: Annotated[Quantize | None, typer.Option(help="Default: calibrate where TensorRT can, else qdq.")] = None,
     strongly_typed: options.StronglyTyped = False,
     calib: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Calibration data (.npy, .npz), or a TensorRT cache.")
+        Path | None, typer.Option(metavar="DATA", help=f"{data_options.FORMS} Or a TensorRT cache.")
     ] = None,
-    input: options.Input = None,
+    input: Annotated[
+        Path | None, typer.Option(metavar="DATA", help="What to run on. Default: --calib, or noise.")
+    ] = None,
+    image_size: data_options.ImageSize = None,
+    image_mean: data_options.ImageMean = None,
+    image_std: data_options.ImageStd = None,
     shapes: options.Shapes = None,
     min_shapes: options.MinShapes = None,
     max_shapes: options.MaxShapes = None,
@@ -90,6 +95,9 @@ def profile(
         quantize=quantize.value if quantize else None,
         calibration=calib,
         input=input,
+        image_size=data_options.size(image_size),
+        image_mean=data_options.numbers(image_mean, "--image-mean"),
+        image_std=data_options.numbers(image_std, "--image-std"),
         shapes=request.parse_shapes(shapes, "--shapes"),
         min_shapes=request.parse_shapes(min_shapes, "--min-shapes"),
         max_shapes=request.parse_shapes(max_shapes, "--max-shapes"),

@@ -1,5 +1,6 @@
 """`kernelscope profile`: check the model, build outside the trace, time without the profiler, then trace."""
 
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,11 +13,12 @@ from kernelscope.capture.model import Model
 from kernelscope.capture.plan import Planned
 from kernelscope.capture.request import Request, Shapes
 from kernelscope.capture.runner import EngineRunner
+from kernelscope.graph import loading
 from kernelscope.graph.checks import notes
 from kernelscope.graph.net.index import Net
 from kernelscope.model import runfolder
 from kernelscope.support import progress
-from kernelscope.support.errors import MissingRequirement
+from kernelscope.support.errors import KernelscopeError, MissingRequirement
 from kernelscope.support.files import shown_path
 from kernelscope.toolchain import versions
 from kernelscope.workflows import linting
@@ -70,6 +72,23 @@ def _build(
 
 def profile(request: Request) -> Path:
     """Returns the run folder."""
+    if not (sources := request.folders_and_functions):
+        return _profile(request)
+    replace(request, calibration=None, input=None).check_files()
+    runs.refuse_if_taken(request.output)
+    if models.is_engine(request.model):
+        raise KernelscopeError(
+            f"{request.model} is a built engine, to whose inputs {sources[0]} cannot be fitted.\n"
+            "Give a .npy or .npz file, or the ONNX model."
+        )
+    loading.require(request.model)
+    from kernelscope.capture import samples
+
+    with tempfile.TemporaryDirectory(prefix="kernelscope-") as scratch:
+        return _profile(samples.as_arrays(request, Path(scratch)))
+
+
+def _profile(request: Request) -> Path:
     request.check_files()
     runs.refuse_if_taken(request.output)
     model = models.read(request.model)
@@ -107,8 +126,11 @@ def fix_arguments(request: Request) -> list[str]:
         return ",".join(f"{name}:{'x'.join(map(str, shape)) or 'scalar'}" for name, shape in given.items())
 
     sources = ",".join(f"{'+' if used else '-'}{name}" for name, used in request.tactic_sources.items())
+    is_data = request.calibration in request.folders_and_functions or request.samples
+    images = {"size": request.image_size, "mean": request.image_mean, "std": request.image_std}
     options = [
-        ("--calib", request.calibration if request.samples else None), ("--input", request.input),
+        ("--calib", request.calibration if is_data else None), ("--input", request.input),
+        *((f"--image-{name}", ",".join(map(str, values or ()))) for name, values in images.items()),
         ("--shapes", shapes(request.shapes)), ("--min-shapes", shapes(request.min_shapes)),
         ("--max-shapes", shapes(request.max_shapes)), ("--batch", next(iter(request.batches), None)),
         *(("--plugin", plugin) for plugin in request.plugins), ("--workspace", request.workspace_mib),

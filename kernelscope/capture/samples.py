@@ -1,0 +1,48 @@
+"""DATA of any kind as the one file of arrays that the worker reads."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from kernelscope.capture.request import Request
+from kernelscope.capture.worker import data
+from kernelscope.graph import loading
+from kernelscope.quantize.data import opening
+from kernelscope.quantize.data.dataset import Dataset
+from kernelscope.quantize.data.images import ImageOptions
+from kernelscope.support import progress
+
+MOST_BYTES = 1 << 29
+"""The worker holds the file in memory. This is some 900 images of 224 pixels, and calibration needs fewer."""
+
+
+def _write(dataset: Dataset, most: int, target: Path) -> int:
+    """An engine is calibrated at one shape, so the samples are those of the most common. Returns how many."""
+    usual = dataset.shapes[0]
+    alike = dataset.samples[[dataset.fitted[number].shapes == usual for number, _ in dataset.samples]]
+    feeds, size = [], 0
+    for batch in replace(dataset, samples=alike[:most], fixed_rows=None, most_rows=1).batches():
+        feeds.append({name: np.atleast_1d(values) for name, values in batch.feed.items()})
+        if (size := size + sum(values.nbytes for values in batch.feed.values())) >= MOST_BYTES:
+            break
+    data.save(target, {name: np.concatenate([feed[name] for feed in feeds]) for name in feeds[0]})
+    return len(feeds)
+
+
+def as_arrays(request: Request, scratch: Path) -> Request:
+    """The request with each folder and function among its data replaced by a file in `scratch`."""
+    inputs = opening.inputs_of(loading.load(request.model))
+    images = ImageOptions(request.image_size, request.image_mean, request.image_std)
+    if (source := request.calibration) in request.folders_and_functions:
+        dataset = opening.open_data(source, inputs, None, scratch, images).shuffled()
+        request = replace(request, calibration=(file := scratch / "calibration.npz"))
+        if (used := _write(dataset, len(dataset), file)) < len(dataset):
+            progress.say(
+                f"Using {used:,} of the {len(dataset):,} samples of {source}: those of the most common shape, "
+                f"up to {MOST_BYTES >> 20} MiB."
+            )
+    if (source := request.input) in request.folders_and_functions:
+        request = replace(request, input=(file := scratch / "input.npz"))
+        _write(opening.open_data(source, inputs, None, scratch, images), max(request.batches, default=1), file)
+    return request
