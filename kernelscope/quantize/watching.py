@@ -8,6 +8,7 @@ import onnx_ir as ir
 from kernelscope.graph.ir import runtime
 from kernelscope.graph.ir.document import Array, Document
 from kernelscope.graph.ir.runtime import CannotRun, Feed, Mode, Tap
+from kernelscope.graph.net.operators import DEQUANTIZE, QUANTIZE, SHAPE_READERS
 from kernelscope.graph.passes import emulating
 
 _SELECTING = ("NonZero", "NonMaxSuppression", "Compress", "Unique")
@@ -40,6 +41,23 @@ def compared(document: Document) -> dict[str, ir.Value]:
     if not wanted:
         raise CannotRun(document.path, "nothing can be computed without its plugins")
     return wanted
+
+
+def of_steady_shape(document: Document) -> set[str]:
+    """The outputs whose shape no rounding can change, since no decision that is taken on floats leads to them."""
+
+    def is_float(value: ir.Value | None) -> bool:
+        return value is not None and document.fact(value).dtype.is_floating_point()
+
+    deciding = [
+        node
+        for node in document.graph
+        if node.op_type not in (*SHAPE_READERS, QUANTIZE, DEQUANTIZE)
+        if node.op_type in (*_SELECTING, "Loop", "Range")
+        or (any(map(is_float, node.inputs)) and not all(map(is_float, node.outputs)))
+    ]
+    unsteady = runtime.beyond(document, deciding)
+    return {value.name or "" for value in document.graph.outputs if value.producer() not in unsteady}
 
 
 def numbers(outputs: Feed) -> dict[str, Array]:

@@ -34,6 +34,8 @@ def test_only_the_costly_layer_stays_in_float_and_the_first_lines_say_so(run, ha
     assert (models.outputs("fixed.onnx", fresh).argmax(1) == fresh["labels"]).mean() > 0.96
     first = " ".join(run(*asked).out.splitlines()[:9])
     assert "Top-1 is" in first and "in INT8" in first and "Left in float, because they cost too much accuracy" in first
+    other = next(one for one in result["front"] if not one["within_bound"])
+    assert run(*shlex.split(other["command"])[1:], "--format", "json").json["int8_share"] == other["int8_share"]
 
 
 def test_the_page_plots_the_front_and_colours_the_graph(hard, opened):
@@ -183,13 +185,12 @@ def test_a_bound_that_cannot_be_checked_is_not_met():
     assert result["output"] and result["unchecked"] == ["y0"] and "y0 was not checked" in result["verdict"]
 
 
-def test_on_a_gpu_the_engine_is_the_judge_and_the_front_can_be_written(run, hard, fake_gpu):
+def test_on_a_gpu_the_engine_is_the_judge(run, hard, fake_gpu):
     asked = ["fix", "model.onnx", "-o", "fixed.onnx", "--calib", "data.npz", "--max-drop", "4%", "--batch", "8"]
     result = run(*asked, "--duration", "0.1", "--format", "json").json
     assert result["status"] == "fixed" and len(result["left_in_float"]) == 1 and result["fp16_metric"]["drop"] < 0.03
     assert result["trials"][1]["error"] > 3 * result["fixed_error"] and Path(result["engine"]).is_file()
-    other = next(one for one in result["front"] if one["command"] and not one["within_bound"])
-    assert run(*shlex.split(other["command"])[1:]).status == 0
+    assert [one["name"] for one in result["front"] if one["delivered"] or one["name"] == "fp16"] == ["repair-2", "fp16"]
 
 
 def test_fp8_is_placed_and_said_not_to_be_timed():

@@ -60,6 +60,7 @@ class Door:
         self._task, self._file = task, file
         self._written = loading.load(file, task.shapes)
         self._feed = next(task.split.steering.batches()).feed
+        self._steady = watching.of_steady_shape(task.reference.document)
 
     def _refuse(self, flaw: str) -> KernelscopeError:
         return InternalError(f"Nothing was written. The model made from {self._task.model.path} is wrong: {flaw}.")
@@ -73,6 +74,9 @@ class Door:
             found = mine(feed)
         except CannotRun as error:
             raise self._refuse(f"it does not run where the model does ({error.reason})") from None
+        for name in self._steady & found.keys() & expected.keys():
+            if found[name].shape != expected[name].shape:
+                raise self._refuse(f"its output {name} has another shape than the model's")
         return replace(task.evaluator, metric=Cosine()).tally(batch, [found], against=[expected]).error or 0.0
 
     def _against_the_given(self, run: Run, plain: Run) -> float | None:
