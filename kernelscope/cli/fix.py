@@ -34,6 +34,7 @@ def fix(
     fp16: Annotated[
         bool, typer.Option("--fp16", help="Also make the model's floats FP16, for a strongly typed build.")
     ] = False,
+    strongly_typed: options.StronglyTyped = False,
     fp8: Annotated[bool, typer.Option("--fp8", help="Quantize to FP8 instead of INT8.")] = False,
     time_limit: Annotated[
         str | None, typer.Option(metavar="10m", help="Deliver the best model that was found in this time.")
@@ -93,6 +94,7 @@ def fix(
         max_shapes=request.parse_shapes(max_shapes, "--max-shapes"),
         batches=[batch] if batch else [],
         cuda_graph=cuda_graph,
+        strongly_typed=strongly_typed,
         plugins=plugin or (),
         workspace_mib=workspace,
         tactic_sources=request.parse_tactic_sources(tactic_sources),

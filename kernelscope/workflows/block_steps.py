@@ -10,7 +10,7 @@ from kernelscope.toolchain import naming
 from kernelscope.workflows import analyzing
 
 
-class Step(NamedTuple):
+class BlockStep(NamedTuple):
     """Without `nodes`, it is a kernel that TensorRT generated and named by itself."""
 
     name: str
@@ -19,7 +19,7 @@ class Step(NamedTuple):
     role: str
 
 
-def steps(path: Path, analysis: Analysis, nodes: Collection[str]) -> list[Step]:
+def steps(path: Path, analysis: Analysis, nodes: Collection[str]) -> list[BlockStep]:
     """`analysis` is the plain one of `path`, and `nodes` are the model's. Times are per inference, unscaled."""
     if not any(layer.kernels and naming.is_opaque(layer.name, layer.type) for layer in analysis.layers):
         return []
@@ -29,5 +29,5 @@ def steps(path: Path, analysis: Analysis, nodes: Collection[str]) -> list[Step]:
     for layer in analyzing.analyze([path], analyzing.Options(scope=Scope(block_steps=True))).layers:
         if layer.time_ms and layer.name not in outer:
             named = dict.fromkeys(spelled[part] for part in naming.parts_of_step(layer.name) if part in spelled)
-            found.append(Step(layer.name, tuple(named), layer.time_ms, layer.role))
+            found.append(BlockStep(layer.name, tuple(named), layer.time_ms, layer.role))
     return found

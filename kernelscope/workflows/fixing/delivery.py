@@ -2,9 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 
+from kernelscope.capture import trtexec_command
 from kernelscope.graph.placement import suitability
 from kernelscope.graph.placement.choices import Key
 from kernelscope.model import commands
@@ -15,7 +18,6 @@ from kernelscope.quantize.metrics.tally import Tally
 from kernelscope.quantize.scheme import Scheme, SchemeFile
 from kernelscope.report import documents
 from kernelscope.support.files import shown_path, write_atomically
-from kernelscope.toolchain import trtexec
 from kernelscope.workflows import scores
 from kernelscope.workflows.fixing import evaluation, paths
 from kernelscope.workflows.fixing.door import Door
@@ -118,7 +120,7 @@ def _command(task: Task, name: str) -> str:
         "fix", build.model, output=asked.output.with_name(f"{asked.output.stem}-{name}.onnx"),
         calib=calib or (commands.DATA if asked.calibration is not None else None), eval=judged,
         scheme=f"{shown_path(schemes.path_beside(asked.output))}#{name}", no_measure=True,
-        tensorrt=str(task.release).lower().removeprefix("tensorrt").lstrip(" -"),
+        tensorrt=task.release.option,
         batch=next(iter(build.batches), None),
         shapes=",".join(f"{input}:{'x'.join(map(str, shape))}" for input, shape in build.shapes.items()) or None,
         image_size=asked.image_size and "x".join(map(str, asked.image_size)),
@@ -151,19 +153,10 @@ def note_front(task: Task, result: Fix, front: Sequence[Evaluation], delivered: 
         )
 
 
-def note_build_command(task: Task, result: Fix, flags: Sequence[str], level: int | None) -> None:
-    request = task.request
-    dynamic = {spec.name: task.shapes[spec.name] for spec in task.model.inputs if -1 in spec.shape}
-    result.build_command = trtexec.build_command(
-        task.release,
-        task.asked.output.name,
-        flags,
-        shapes=(request.min_shapes, dynamic, request.max_shapes),
-        plugins=[plugin.name for plugin in request.plugins],
-        workspace_mib=request.workspace_mib,
-        tactic_sources=request.tactic_sources,
-        optimization_level=level,
-        dla_core=request.dla_core,
+def note_build_command(task: Task, result: Fix, level: int | None = None, timing_cache: Path | None = None) -> None:
+    written = replace(task.model, path=task.asked.output, quantized=result.precision if result.int8_nodes else None)
+    result.build_command = trtexec_command.spell(
+        task.request, task.release, written, task.shapes, optimization_level=level, timing_cache=timing_cache
     )
 
 

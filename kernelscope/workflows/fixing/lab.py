@@ -23,7 +23,7 @@ from kernelscope.quantize.evaluator import Evaluator
 from kernelscope.quantize.metrics.tally import Tally, total
 from kernelscope.quantize.recordings import Recording
 from kernelscope.quantize.scheme import Scheme
-from kernelscope.workflows import analyzing, on_gpu
+from kernelscope.workflows import analyzing, block_steps, on_gpu
 from kernelscope.workflows.fixing import moves
 from kernelscope.workflows.fixing.bounds import Bound
 from kernelscope.workflows.fixing.evaluation import Candidate, Evaluation, quantized, weighted_operations
@@ -150,7 +150,12 @@ class GpuLab:
             engine.planned = replace(engine.planned, warnings=tuple(warnings))
             analysis = analyzing.analyze([self.runner.folder / name], analyzing.Options())
             origins = engine.candidate.origins if engine.candidate else {}
-            engine.spent = moves.spent_in(analysis, origins, {op.name for op in self.net.ops})
+            nodes = {op.name for op in self.net.ops}
+            engine.spent = moves.spent_in(analysis, origins, nodes)
+            if not self.release.before(10):  # on 8.6, few of a block's steps name their nodes
+                engine.spent = moves.with_steps(
+                    engine.spent, block_steps.steps(self.runner.folder / name, analysis, nodes)
+                )
         return engine.spent
 
     def _prices(self, name: str, net: Net) -> Prices:

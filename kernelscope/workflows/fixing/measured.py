@@ -43,6 +43,7 @@ APART = 1.5
 
 def machine_for(asked: FixRequest, model: Model) -> Machine:
     request = asked.build
+    plan.refuse_pairs_on_a_dla(request)
     if not journal.was_stopped(request.output, model):
         runs.refuse_if_taken(request.output)
     if model.quantized not in (None, "int8", "fp8"):
@@ -180,8 +181,8 @@ def _deliver(search: Search, lab: GpuLab, race: Racing, result: Fix, folder: Pat
         delivery.deliver(task, result, staged, engine.scheme, front)
         result.engine = _keep(engine.built.engine, folder / paths.ENGINE)
         result.timing_cache = _keep(engine.built.timing_cache, folder / paths.TIMING_CACHE)
-        flags = engine.planned.recipe.flags if engine.planned.recipe else []
-        delivery.note_build_command(task, result, flags, engine.built.optimization_level)
+        timings = folder / paths.TIMING_CACHE if result.timing_cache else None
+        delivery.note_build_command(task, result, engine.built.optimization_level, timings)
     delivery.note_front(task, result, front, raced[name] if name else None)
 
 

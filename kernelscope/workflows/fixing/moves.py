@@ -14,6 +14,7 @@ from kernelscope.model.results import Analysis
 from kernelscope.model.vocabulary import MULTIPLY_ROLES
 from kernelscope.toolchain import naming
 from kernelscope.toolchain.versions import Release
+from kernelscope.workflows.block_steps import BlockStep
 
 OPAQUE = ""
 """Stands for every node inside a block that TensorRT compiles as a whole, whose time cannot be told apart."""
@@ -66,6 +67,17 @@ def spent_in(engine: Analysis, origins: Mapping[str, str], known: Collection[str
         for layer, nodes, hidden in zip(layers, own, opaque, strict=True)
         if layer.time_ms
     ]
+
+
+def with_steps(spent: list[Spent], steps: Sequence[BlockStep]) -> list[Spent]:
+    """The steps of the compiled blocks, where a trace shows them, in place of those blocks."""
+    if not any(step.nodes for step in steps):
+        return spent
+    inside = [
+        Spent(s.nodes or (OPAQUE,), s.time_ms, "multiply" if s.role in MULTIPLY_ROLES else "other") for s in steps
+    ]
+    first = next((at for at, row in enumerate(spent) if row.kind == "opaque"), len(spent))
+    return [*spent[:first], *inside, *(row for row in spent[first:] if row.kind != "opaque")]
 
 
 def time_in(spent: Iterable[Spent], nodes: Collection[str], *kinds: str) -> float:

@@ -17,6 +17,7 @@ from kernelscope.workflows.fixing.request import FixRequest
 from kernelscope.workflows.fixing.search import Search
 from kernelscope.workflows.fixing.task import Task, prepare, read_model
 
+STAYS_FP32 = "A strongly typed build runs the other layers of this model in FP32. Add --fp16 to make them FP16."
 FP8_NOT_TIMED = "FP8's accuracy was checked on the CPU, with the pairs' arithmetic as written. No engine was built."
 
 
@@ -86,8 +87,11 @@ def _without_a_gpu(search: Search, result: Fix) -> None:
         task, result, staged if result.status == "fixed" else delivery.as_given(task, candidates), best.scheme, front
     )
     delivery.note_front(task, result, front, best)
-    is_typed = task.release.always_strongly_typed or task.normalized.precision == "fp8"
-    delivery.note_build_command(task, result, [] if is_typed else ["fp16", *["int8"] * bool(result.int8_nodes)], None)
+    delivery.note_build_command(task, result)
+    if (task.release.always_strongly_typed or task.request.strongly_typed) and (
+        best.scheme.floats or task.model.floats
+    ) == "fp32":
+        result.warnings.append(STAYS_FP32)
     result.verdict = f"{verdicts.unmeasured(task, result)} {verdicts.accuracy(task, result, every)}".strip()
     result.next_step = commands.spell("profile", task.asked.output)
 
