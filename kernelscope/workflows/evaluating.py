@@ -162,7 +162,7 @@ def evaluate(asked: EvaluateRequest) -> Accuracy:
                 f"{dataset.name} has no labels, which {judge.metric.name} needs.\nSave them as an array named labels."
             )
         tally = judge.tally(dataset, outputs, with_interval=True)
-        result.metric, result.error, result.unchecked = judge.metric.score(tally), tally.whole_error, tally.unchecked
+        result.metric, result.error, result.unchecked = judge.metric.score(tally), tally.error, tally.unchecked
         if asked.by_layer:
             _by_layer(model, dataset, judge, result, scratch)
     _conclude(asked, result, tally, plugins)

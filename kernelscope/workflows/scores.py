@@ -43,9 +43,9 @@ def unchecked(tally: Tally, plugins: list[str]) -> str:
     if not tally.unchecked:
         return ""
     why = (
-        f"ONNX Runtime cannot run {wording.some(plugins)}" if plugins else "its length changes, or it holds no numbers"
+        f"ONNX Runtime cannot run {wording.some(plugins)}" if plugins else "its length changed, or it holds no numbers"
     )
-    return f"{wording.some(tally.unchecked)} was not checked, because {why}. The tensors before it were."
+    return f"{wording.some(tally.unchecked)} was not checked value by value, because {why}. The tensors before it were."
 
 
 def doubts(score: Score) -> list[str]:

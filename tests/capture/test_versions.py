@@ -10,6 +10,7 @@ from kernelscope.capture.request import Request, parse_tactic_sources
 from kernelscope.support.errors import KernelscopeError, MissingRequirement
 from kernelscope.toolchain import gpus, versions
 from kernelscope.workflows import analyzing, block_steps
+from kernelscope.workflows.fixing import moves
 from tests import networks
 from tests.capture.test_runner import BOTH, TYPED, WEAK, planned
 from tests.conftest import ROOT
@@ -95,3 +96,5 @@ def test_unmarked_steps_share_out_their_blocks_time_and_name_its_nodes():
     steps = block_steps.steps(folder, analysis, [node])
     assert sum(step.time_ms for step in steps) == pytest.approx(max(layer.time_ms or 0 for layer in analysis.layers))
     assert [step.role for step in steps if step.nodes == (node,)] == ["gemm"]
+    spent = moves.with_steps(whole := moves.spent_in(analysis, {}, [node]), steps)
+    assert moves.time_in(whole, [node]) == 0 < moves.time_in(spent, [node], "multiply")

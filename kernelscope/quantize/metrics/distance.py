@@ -58,7 +58,10 @@ def errors(distances: dict[str, Distance], outputs: Collection[str]) -> list[flo
     """
     stand_in = bool(unchecked(distances, outputs))
     counted = [
-        one for name, one in distances.items() if one.comparable and one.values and (stand_in or name in outputs)
+        one for name, one in distances.items() if one.values and (name in outputs or (stand_in and one.comparable))
     ]
     has_floats = any(one.is_float for one in counted)
-    return [one.relative if one.is_float or not has_floats else one.differing / one.values for one in counted]
+    return [
+        one.relative if one.is_float or not (has_floats and one.comparable) else one.differing / one.values
+        for one in counted
+    ]

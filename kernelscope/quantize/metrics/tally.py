@@ -32,12 +32,6 @@ class Tally(Struct, kw_only=True):
         return max(distance.errors(self.distances, self.outputs), default=None)
 
     @property
-    def whole_error(self) -> float | None:
-        """With the outputs whose length changed. One more item shifts all after it, so no bound applies to those."""
-        resized = [one.relative for name in self.unchecked if (one := self.distances.get(name)) and one.values]
-        return max([*resized, *distance.errors(self.distances, self.outputs)], default=None)
-
-    @property
     def squared_error(self) -> float:
         """Of all outputs. Independent causes add up in it."""
         return sum(min(error, LARGEST_ERROR) ** 2 for error in distance.errors(self.distances, self.outputs))

@@ -95,7 +95,7 @@ def note_scheme(task: Task, result: Fix, scheme: Scheme, staged: Candidate, for_
 def note_accuracy(task: Task, result: Fix, every: Tally, reported: Tally) -> None:
     bound = task.bound
     result.max_drop = bound.max_drop
-    result.fixed_error, result.unchecked = every.whole_error, every.unchecked
+    result.fixed_error, result.unchecked = every.error, every.unchecked
     if not task.has_data:
         return
     result.metric = score = bound.metric.score(reported)

@@ -46,6 +46,8 @@ def past_the_bound(task: Task, nearest: Evaluation) -> str:
     if task.asked.scheme:
         return f"Nothing was written. With this scheme, {loses}, which is past {task.bound}. Leave out --scheme."
     advice = "Keep FP16, or raise the bound." if task.has_data else "Give real samples with --calib."
+    if tally.unchecked:
+        advice = f"The length of {tally.unchecked[0]} changes, so judge it with --metric file.py:function. {advice}"
     return (
         f"Nothing was written: {precision} is not worth having on this model. With the edits, {loses}, and no "
         f"placement that keeps any {precision} comes within {task.bound}. {advice}"
