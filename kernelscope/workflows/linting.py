@@ -77,7 +77,7 @@ def _check_shapes(document: "Document") -> None:
 def examine(document: "Document", release: Release, said: Sequence[Refusal] = ()) -> tuple[Lint, Structure]:
     """The placement is judged as it will be once the refusals are mended. `said` is what a parser refused."""
     from kernelscope.graph.checks import unsupported
-    from kernelscope.graph.ir import describing, files
+    from kernelscope.graph.ir import describing, files, sizing
     from kernelscope.graph.passes import normalizing
 
     with files.handling(document.path):
@@ -85,6 +85,7 @@ def examine(document: "Document", release: Release, said: Sequence[Refusal] = ()
         quantized = describing.quantized_type(document) or foreign
         mended, refused = normalizing.mended(document, release)
         refused += unsupported.plugins(mended, release.facts)
+        sizing.settle(mended)
         net = Net(describing.structure(mended))
     patterns = Patterns(net)
     found = objections.faults([*refused, *_news(document, said, refused)])

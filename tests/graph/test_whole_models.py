@@ -168,6 +168,15 @@ def test_operations_are_counted_only_where_the_sizes_are_known(run):
     assert "does not fit" in run("lint", "model.onnx", "--shapes", "x:1x4x32x16").err
 
 
+def test_sizes_that_the_model_computes_follow_from_the_shapes_given():
+    net = Net(12)
+    x = net.conv(net.input("x", [1, 16, "height", 8]), 16, 16, size=1)
+    half = net.op("Div", net.op("Gather", net.op("Shape", x), net.constant([2], "i8")), net.constant([2], "i8"))
+    rows = net.op("Reshape", x, net.op("Concat", half, net.constant([-1, 16], "i8"), axis=0))
+    path = net.save("model.onnx", {net.op("MatMul", rows, net.noise((16, 4), 16)): 3})
+    assert "with 80% of the operations" in notes(path, shapes={"x": [1, 16, 6, 8]})["int8-reach"]["evidence"]
+
+
 @pytest.mark.parametrize("tensorrt", ["8.6", "10"])
 def test_a_float_model_in_fp16_gets_scales_that_the_release_takes(tensorrt):
     net = Net(17)

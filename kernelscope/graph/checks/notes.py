@@ -23,9 +23,10 @@ def _share(net: Net, suited: list[Op]) -> str:
     counted = [op for op in every if suitability.has_known_size(net, op)]
     unknown = [op for op in every if op not in counted]
     if not counted or any(op.operands[1].tensor in net.constants or op in net.looped for op in unknown):
+        is_dynamic = any(min(net.shape(name), default=0) < 0 for name in net.structure.inputs)
         return (
             f". Their share of the work is not known, because {wording.some(op.name for op in unknown)} have a "
-            "dimension of unknown size. Give the inputs' sizes with --shapes."
+            "dimension of unknown size." + (" Give the inputs' sizes with --shapes." if is_dynamic else "")
         )
     work, whole = (sum(suitability.operations(net, op) for op in ops) for ops in (set(suited) & set(counted), counted))
     apart = f" That leaves out {count(len(unknown), 'multiply', 'multiplies')} of unknown size." if unknown else ""

@@ -49,6 +49,9 @@ def forget_false_sizes(model: onnx.ModelProto) -> None:
 def infer(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]], *, trust_notes: bool = True) -> dict[str, Fact]:
     """Changes `model`. A plugin that declares no output type is taken to keep the type of its first input."""
     forget_false_sizes(model)
+    for entry in model.opset_import:
+        if (entry.domain, entry.version) == ("", 13):
+            entry.version = 14  # its operators mean the same, and its Reshape follows shapes that are computed
     for graph in () if trust_notes else _graphs(model.graph):
         graph.ClearField("value_info")
     for value in model.graph.input:

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from kernelscope.graph.checks import objections, refusals, slow
 from kernelscope.graph.checks.objections import Refusal
-from kernelscope.graph.ir import describing, files, pairs
+from kernelscope.graph.ir import describing, files, pairs, sizing
 from kernelscope.graph.ir.document import Document
 from kernelscope.graph.net import operators
 from kernelscope.graph.net.index import Net
@@ -72,6 +72,7 @@ class Normalized:
 
     def _adopt(self, base: Document) -> None:
         self.base = base
+        sizing.settle(base)
         self.net = Net(describing.structure(base))
         self.patterns = Patterns(self.net)
         self.is_float = not self.net.quantized_types
