@@ -34,13 +34,21 @@ def branch(net, body):
 def random_model(seed):
     chance = random.Random(seed)
     net = Net(chance.randint(11, 23))
-    tensors = [net.input("x", [chance.choice([1, "batch"]), WIDTH, *chance.choice([[8, 8], ["height", "width"]])])]
+    tensors = [
+        net.input("x", [batch := chance.choice([1, "batch"]), WIDTH, *chance.choice([[8, 8], ["height", "width"]])])
+    ]
 
     def conv(x, before=WIDTH):
         return net.conv(x, before, WIDTH, chance.choice([1, 3]))
 
     def either(x):
-        first = net.op("Gather", net.op("Reshape", "x", net.constant([-1], "i8")), net.constant([0], "i8"))
+        # In a batch, one sample's values must not pick the branch for the others.
+        values = (
+            net.op("Reshape", "x", net.constant([-1], "i8"))
+            if batch == 1
+            else net.op("Cast", net.op("Shape", "x"), to=1)
+        )
+        first = net.op("Gather", values, net.constant([1], "i8"))
         test = net.op("Greater", first, net.constant([0]))
         return net.op(
             "If", test, then_branch=branch(net, lambda: conv(x)), else_branch=branch(net, lambda: net.op("Tanh", x))
