@@ -1,8 +1,9 @@
 """Time and peak memory of whole processes, beside nsys's own report. From the checkout, on Linux:
 
-    python -m benchmarks.speed FOLDER
+    python -m benchmarks.speed FOLDER [WORK...]
 
-FOLDER keeps the generated traces (4 GB) between runs. kernelscope itself caches nothing.
+FOLDER keeps the generated traces (4 GB) between runs. kernelscope itself caches nothing. A WORK is the name of a
+row, such as parquet: only those rows are then measured, with those that they are held against.
 """
 
 import compileall
@@ -12,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Collection
 from pathlib import Path
 
 from benchmarks import traces
@@ -60,7 +62,7 @@ def generate(folder: Path) -> dict[str, Path]:
     return {name.removesuffix(".sqlite"): folder / name for name in recipes}
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, chosen: Collection[str]) -> None:
     kernelscope = [sys.executable, "-m", "kernelscope"]
     compileall.compile_dir(Path(nsys.__file__).parents[1], quiet=1)  # as pip does for an installed package
     inputs = generate(folder)
@@ -71,6 +73,10 @@ def main(folder: Path) -> None:
     commands["typer --help"] = [sys.executable, "-c", EMPTY_TYPER, "--help"]
     commands["--help"] = [*kernelscope, "--help"]
     commands["classify"] = [*kernelscope, "classify", "trt_volta_h884cudnn_256x128_ldg8_relu_exp_small_nhwc_tn_v1"]
+    peers = {name: PEERS.get(name, "plain" if name in inputs else "typer --help") for name in commands}
+    peers |= {name: name for name in ("nsys", "json.load", "typer --help")}
+    needed = {*chosen, *(peers[name] for name in chosen), *(peers[peers[name]] for name in chosen)}
+    commands = {name: command for name, command in commands.items() if name in needed or not chosen}
     taken: dict[str, list[tuple[float, float]]] = {name: [] for name in commands}
     for _ in range(ROUNDS):
         shutil.copyfile(inputs["plain"], copy)  # nsys may add indexes to its input
@@ -83,17 +89,14 @@ def main(folder: Path) -> None:
         "| work | seconds | peak MB | ratio |\n|---|---|---|---|"
     )
     for name, runs in taken.items():
-        peer = PEERS.get(name, "plain" if name in inputs else "typer --help")
+        peer = peers[name]
         ratio = (
             f"{seconds[peer] / seconds[name]:.1f}× faster than nsys"
             if peer == "nsys"
             else f"{seconds[name] / seconds[peer]:.2f}× {peer}"
         )
-        print(
-            f"| {name} | {seconds[name]:.2f} | {max(run[1] for run in runs):.0f} | "
-            f"{'' if name in ('nsys', 'json.load', 'typer --help') else ratio} |"
-        )
+        print(f"| {name} | {seconds[name]:.2f} | {max(run[1] for run in runs):.0f} | {'' if name == peer else ratio} |")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:])

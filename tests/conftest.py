@@ -19,7 +19,15 @@ FAKES = ROOT / "tests" / "fakes"
 RUNS = DATA / "runs"
 SAMPLES = ROOT / "sample_traces"
 SHARED = Path(os.environ.get("KERNELSCOPE_SHARED", ROOT.parent / "shared"))
-
+SLOW_FIXTURES = {"browser", "fake_gpu", "real_nsys", "shared"}
+SLOW_TESTS = (
+    "tests/reference/",
+    "tests/graph/test_pretrained.py",
+    "tests/graph/test_random_graphs.py",
+    "tests/readers/test_bad_input.py::test_fuzzed",
+    "tests/test_docs.py::test_examples_run",
+    "tests/workflows/test_fleet.py::test_on_a_dask_cluster",
+)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -85,6 +93,13 @@ def real_nsys():
         return nsys.find()
     except MissingRequirement:
         return skip_or_fail("nsys is not installed")
+
+
+def pytest_collection_modifyitems(items):
+    """A test that waits for another program, or reads other people's large files, is slow whatever it checks."""
+    for item in items:
+        if item.nodeid.startswith(SLOW_TESTS) or not SLOW_FIXTURES.isdisjoint(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_addoption(parser):
