@@ -75,6 +75,7 @@ WITHOUT_DATA = {
         [SCALAR("e", "1e-12"), "a = Abs(h)", "n = ReduceMax <axes = [1]> (a)", "c = Clip(n, e)", "z = Div(h, c)"],
         "c z",
     ),
+    "tiny bias": ([SCALAR("e", "1e-7"), "z = Add(h, e)"], ""),
     "added mask": (
         [SCALAR("low", "-3e38"), "t = Relu(x)", "s = Sign(t)", "m = Mul(s, low)", "a = Add(h, m)", "z = Softmax(a)"],
         "m a z",

@@ -77,6 +77,19 @@ def _origins(value: ir.Value) -> Iterator[ir.Value]:
             seen |= sources
 
 
+def _guards_a_division(value: ir.Value) -> bool:
+    """This tells an epsilon from a bias that happens to be tiny, whose loss changes nothing."""
+    waiting, seen = [value], {value}
+    for current in waiting:
+        for reader, position in current.uses():
+            if reader.op_type in _ROOTS | {"Log"} or (reader.op_type, position) == ("Div", 1):
+                return True
+            if reader.op_type in KEEPING_SIZE | {"Mul", "Max", "Clip"} and reader.outputs[0] not in seen:
+                seen.add(reader.outputs[0])
+                waiting.append(reader.outputs[0])
+    return False
+
+
 class _Survey:
     def __init__(self, document: Document, ranges: Mapping[str, Extent], *, is_narrow: bool) -> None:
         self._document, self._ranges, self._is_narrow = document, ranges, is_narrow
@@ -137,7 +150,8 @@ class _Survey:
                 if largest < VANISHING / 8:
                     self.kept.setdefault(node, "its scale is too small for FP16")
             elif (smallest if divides else largest) < SMALLEST_NORMAL:
-                if divides or (size == 1 and kind in _LINEAR | KEEPING_SIZE and kind != "Mul"):
+                is_epsilon = size == 1 and kind in _LINEAR and _guards_a_division(node.outputs[0])
+                if divides or is_epsilon or (size == 1 and kind in MOVING):
                     self._mark(_TINY, *node.outputs)
                 elif kind == "Mul" or (kind in operators.MULTIPLIES and position < 2):  # a tiny bias changes nothing
                     self.kept.setdefault(node, _TINY.reason)
