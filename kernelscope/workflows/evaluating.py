@@ -13,7 +13,7 @@ from kernelscope.capture.plan import Planned
 from kernelscope.capture.request import Request
 from kernelscope.capture.runner import EngineRunner
 from kernelscope.graph import loading
-from kernelscope.graph.ir import describing, runtime
+from kernelscope.graph.ir import describing, files, runtime
 from kernelscope.graph.ir.document import Document
 from kernelscope.graph.passes.normalizing import Normalized
 from kernelscope.model import commands, runfolder
@@ -130,7 +130,7 @@ def _conclude(asked: EvaluateRequest, result: Accuracy, tally: Tally, plugins: l
 
 def evaluate(asked: EvaluateRequest) -> Accuracy:
     model = loading.load(asked.build.model)
-    with ExitStack() as stack:
+    with files.handling(model.path), ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kernelscope-")))
         reference = Reference(_reference_of(asked, model), runtime.AS_WRITTEN, scratch)
         if reference.failure and not asked.on_gpu:

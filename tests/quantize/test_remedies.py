@@ -170,8 +170,8 @@ def test_weights_are_tuned_beside_a_float_layer_whose_own_come_from_a_constant_n
 
 def test_an_input_with_a_default_keeps_its_effect():
     net = networks.Net()
-    gain = net.input(net.constant(models.spread()), [32])
-    hidden = net.op("Mul", net.linear(net.input("x", ["batch", 8, 32]), 32, 32), gain)
+    hidden = net.linear(net.input("x", ["batch", 8, 32]), 32, 32)
+    hidden = net.op("Mul", hidden, net.input(net.constant(models.spread()), [32]))
     net.save("model.onnx", {net.linear(hidden, 32, 32): 3})
     base = quantizer(models.samples()).normalized(Scheme(smoothing="free")).base
     assert all(value.uses() for value in base.graph.inputs)

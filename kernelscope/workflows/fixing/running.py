@@ -16,9 +16,11 @@ def fix(asked: FixRequest) -> tuple[Fix, Structure]:
     """The structure is that of the model before its placement is edited."""
     clock = Clock(asked.time_limit_s)
     loading.require(asked.build.model)
+    from kernelscope.graph.ir import files
     from kernelscope.workflows.fixing import outcome
 
-    result, structure = outcome.reach(asked, clock)
+    with files.handling(asked.build.model):
+        result, structure = outcome.reach(asked, clock)
     if result.run_folder:
         folder, result.run_folder = Path(result.run_folder), shown_path(Path(result.run_folder))
         write_atomically(folder / runfolder.FIX, documents.as_json(result))

@@ -69,6 +69,8 @@ class Search:
                 self.leading = scheme
             if share_of_the_time < 1 and task.clock.elapsed_s > share_of_the_time * (task.clock.limit_s or inf):
                 raise OutOfTime
+            if not self._has_a_model and task.clock.elapsed_s > (task.clock.limit_s or inf) / 2:
+                return  # the rest of the time is needed for a retreat
 
     def evaluate(self, scheme: Scheme) -> Evaluation:
         staged = self.candidates.stage(scheme)
