@@ -81,3 +81,9 @@ def test_without_a_gpu_it_exits_3_and_names_no_measure(run, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     ran = run("fix", networks.inputs_only("model.onnx"), "-o", "fixed.onnx")
     assert ran.status == 3 and "--no-measure" in ran.err and not Path("fixed.onnx").exists()
+
+
+def test_a_build_that_ran_out_of_memory_is_reported_as_that(run, fix, monkeypatch):
+    monkeypatch.setenv("TRT_FAKE_INT8", "out of memory")
+    ran = run(*fix)
+    assert ran.status == 2 and "Memory ran out" in ran.err and not Path("fixed.onnx").exists()
