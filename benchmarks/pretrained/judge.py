@@ -31,12 +31,24 @@ def builds(model: Path, samples: Path) -> bool:
     return subprocess.run([sys.executable, "-c", _BUILD, model, samples]).returncode == 0
 
 
+def _rounding(file: Path) -> bytes:
+    """The CPU provider keeps a chain of FP16 nodes in FP32. Two copies of each result force it to store FP16."""
+    model = onnx.shape_inference.infer_shapes(onnx.load(file))
+    halves = {one.name for one in model.graph.value_info if one.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16}
+    for at, node in reversed(list(enumerate(model.graph.node))):
+        if (name := node.output[0]) in halves:
+            node.output[0] = f"{name}:computed"
+            model.graph.node.insert(at + 1, onnx.helper.make_node("Identity", [f"{name}:stored"], [name]))
+            model.graph.node.insert(at + 1, onnx.helper.make_node("Identity", [node.output[0]], [f"{name}:stored"]))
+    return model.SerializeToString()
+
+
 def outputs(model: Path, samples: Samples) -> list[np.ndarray]:
     """Without optimizations, which would replace pairs by the CPU's own integer kernels."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 3, 1
-    return onnxruntime.InferenceSession(model, options).run(None, samples)
+    return onnxruntime.InferenceSession(_rounding(model), options).run(None, samples)
 
 
 def true_error(original: Path, fixed: Path, samples: Samples) -> float:
