@@ -85,7 +85,7 @@ def main() -> None:
     parser.add_argument("results", type=Path)
     parser.add_argument("names", nargs="*", help="default: every model in the folder")
     parser.add_argument("--time-limit", type=int, default=90, metavar="SECONDS", help="for each run (default: 90)")
-    asked = parser.parse_args()
+    asked = parser.parse_intermixed_args()
     rows = list(map(json.loads, asked.results.read_text().splitlines())) if asked.results.exists() else []
     for name in asked.names or sorted(file.parent.name for file in asked.folder.glob("*/kind.txt")):
         for fp16 in (False, True):
