@@ -94,6 +94,8 @@ def _cosine(mine: Array, theirs: Array) -> float:
     if not np.isfinite(one).all():
         return 0.0
     size = float(np.linalg.norm(one) * np.linalg.norm(other))
+    if one.size == 1:  # two numbers have no angle; this falls with their distance as a cosine does
+        size = float(one @ one + other @ other) / 2
     return min(1.0, float(one @ other) / size) if size else float(np.array_equal(one, other))
 
 
