@@ -36,6 +36,7 @@ class Sketch:
     def __init__(self, seed: int) -> None:
         self.chance, self._numbers = random.Random(seed), np.random.default_rng(seed)
         self.oddities = self.chance.sample(ODDITIES, self.chance.choice([0, 1, 1, 1, 2, 2]))
+        self._names_kernels = seed % 10 != 9
         self._unused = list(self.oddities)
         self._operator = self.chance.choice(sorted(_UNARY | _OTHERS))
         least = [(_OPSETS | {"operator": (_UNARY | _OTHERS)[self._operator]}).get(name, 0) for name in self.oddities]
@@ -60,6 +61,8 @@ class Sketch:
 
     def _node(self, op_type: str, *inputs: str, **attributes: Any) -> str:
         name = f"{op_type}{len(self._nodes)}"
+        if op_type == "Conv" and not self._names_kernels:
+            del attributes["kernel_shape"]
         self._nodes.append(helper.make_node(op_type, inputs, [f"{name}_out"], name, **attributes))
         return f"{name}_out"
 
@@ -121,12 +124,20 @@ class Sketch:
     def conv(self, x: str, likelihood: float = 0.5) -> str:
         size, group = self.chance.choice([(1, 1), (3, 1), (3, WIDTH), (3, 2)])
         operands = self.activation(x, likelihood), self.weights([WIDTH, WIDTH // group, size, size], 0)
-        return self._node("Conv", *operands, self._bias(WIDTH), pads=[size // 2] * 4, group=group)
+        return self._node(
+            "Conv", *operands, self._bias(WIDTH), pads=[size // 2] * 4, group=group, kernel_shape=[size] * 2
+        )
 
     def deconv(self, x: str) -> str:
         weights = self.weights([WIDTH, 2 * WIDTH, 2, 2], self.chance.choice([0, 1]))
         larger = self._node("ConvTranspose", self.activation(x), weights, strides=[2, 2])
-        return self._node("Conv", self.activation(larger), self.weights([WIDTH, 2 * WIDTH, 2, 2], 0), strides=[2, 2])
+        return self._node(
+            "Conv",
+            self.activation(larger),
+            self.weights([WIDTH, 2 * WIDTH, 2, 2], 0),
+            strides=[2, 2],
+            kernel_shape=[2, 2],
+        )
 
     def _reshaped(self, x: str, shape: Sequence[int]) -> str:
         return self._node("Reshape", x, self._constant(shape, T.INT64))
@@ -188,5 +199,6 @@ class Sketch:
         version = helper.find_min_ir_version_for(opsets)
         opsets += [helper.make_opsetid(domain, 1) for domain in {node.domain for node in self._nodes} - {""}]
         used = [self._operator if name == "operator" else name for name in self.oddities if name not in self._unused]
+        used += [] if self._names_kernels else ["no-kernel-shape"]
         about = " ".join([f"opset-{self._opset}", *(["fp16"] if self._floats == T.FLOAT16 else []), *used])
         return helper.make_model(graph, opset_imports=opsets, ir_version=version, doc_string=about)

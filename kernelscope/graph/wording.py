@@ -20,6 +20,7 @@ _VERBS: dict[Action, str] = {
     "correct-scale": "Correct the scale",
     "fold-constant": "Store the constant as floats",
     "replace-operator": "Write the operator with Q/DQ pairs",
+    "name-kernel": "Write the attribute kernel_shape",
     "remove-unused": "Remove the unused node",
     "widen-floats": "Convert the model's FP16 to FP32",
 }

@@ -29,6 +29,7 @@ class Features(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
     mixed_types: bool
     uint8_pairs: bool
     optional_zero_point: bool
+    optional_kernel_shape: bool
     scalar_pairs: bool
     cast_inside_pair: bool
     half_scales: bool
@@ -39,6 +40,7 @@ class Features(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
     deconv_group_channels: int
     int8_attention_heads: tuple[int, ...]
     int8_attention_length: int
+    largest_top_k: int
     fp8_conv_channels: int
     fp8_conv_window: int
 

@@ -49,6 +49,14 @@ def test_an_operator_is_judged_by_release_and_by_form():
     assert findings(one_node("Decode", domain="acme"), tensorrt="10")["plugin"]["severity"] == "note"
 
 
+@pytest.mark.parametrize(("k", "expected"), [(3840, []), (3841, ["operator-form"])])
+def test_a_top_k_has_a_limit(k, expected):
+    net = Net(17)
+    largest = net.op("TopK", net.input("x", [1, 8000]), net.constant([k], "i8"))
+    net.nodes[-1].output.append("places")
+    assert list(faults(net.save("model.onnx", {largest: 2}))) == expected
+
+
 def test_a_users_fact_comes_first(run):
     one_node("Mish")
     with pytest.raises(kernelscope.KernelscopeError, match=r"(?s)cannot be repaired.*Mish.*\[\[fact\]\]"):

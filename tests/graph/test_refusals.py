@@ -105,6 +105,13 @@ def test_an_omitted_zero_point_is_refused_only_by_8():
     assert fixed(path, tensorrt="8.5")["fixed_error"] < 0.03 and not faults("fixed.onnx", "8.5")
 
 
+def test_an_omitted_kernel_shape_is_refused_only_by_8():
+    path = one_convolution(lambda *_: {})
+    assert list(faults(path, "8.6")) == ["no-kernel-shape"] and not faults(path, "rtx")
+    fixed(path, tensorrt="8.6")
+    assert not faults("fixed.onnx", "8.6") and error_between(path, "fixed.onnx") == 0
+
+
 def test_fp16_scales_are_refused_only_by_8():
     fixed(networks.inputs_only("model.onnx"), "half.onnx", fp16=True)
     assert list(faults("half.onnx", "8.6")) == ["fp16-scale"] and not faults("half.onnx", "11")

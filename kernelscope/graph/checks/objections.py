@@ -187,6 +187,12 @@ GROUPED_DECONV = Objection(
     "this version has no INT8 kernel for such small groups",
     "The builder finds no implementation.",
 )
+NO_KERNEL_SHAPE = Objection(
+    "no-kernel-shape",
+    "Convolutions with quantized weights omit kernel_shape",
+    "TensorRT 8 needs it where the weights come from a DQ",
+    "ONNX takes the shape from the weights, but this parser then says that it misaligns with the input.",
+)
 MISSING_OPERATOR = Objection(
     "missing-operator", "The model has operators that this version lacks", "", "The parser would need a plugin.", None,
     cure=_WITHOUT_IT,

@@ -150,6 +150,14 @@ def _of_multiplies(document: Document, forms: dict[ir.Node, Form], takes: Featur
             )
 
 
+def _of_kernel_shapes(document: Document, forms: dict[ir.Node, Form]) -> Iterator[Refusal]:
+    objection = objections.NO_KERNEL_SHAPE
+    for node in document.nodes("Conv"):
+        if "kernel_shape" not in node.attributes and given(node, 1).producer() in forms:
+            edit = Edit(action="name-kernel", node=node.name, input=1, tensor=given(node, 1).name, why=objection.why)
+            yield Refusal(objection, node.name or "", edit)
+
+
 def _of_half_scales(document: Document, forms: dict[ir.Node, Form]) -> Iterator[Refusal]:
     """Casts around each pair would split TensorRT's fusions, so all of the model's FP16 goes."""
     edit = Edit(action="widen-floats", why=objections.HALF_SCALES.why)
@@ -173,6 +181,7 @@ def find(document: Document, release: Release) -> list[Refusal]:
     if not any(refusal.edit for refusal in found):
         hidden = clamps.Clamps(document)
         found += [*_of_pairs(document, hidden, takes), *_of_multiplies(document, hidden.forms, takes)]
+        found += () if takes.optional_kernel_shape else _of_kernel_shapes(document, hidden.forms)
         found += () if takes.half_scales else _of_half_scales(document, hidden.forms)
     found += unsupported.missing_operators(document, release.facts)
     needed = _leading_to_an_output(document) if found else set()

@@ -45,6 +45,11 @@ def _beyond(document: Document, node: ir.Node, limit: Row) -> Iterator[str]:
         yield f"{kind.upper()} inputs"
 
 
+def _k(document: Document, top_k: ir.Node) -> int:
+    k = document.constant(input_of(top_k, 1))
+    return top_k.attributes.get_int("k", 0) if k is None else int(k.max(initial=0))
+
+
 def missing_operators(document: Document, facts: Facts) -> Iterator[Refusal]:
     for node in document.nodes():
         if facts.builds(name := _name(node)) is False:
@@ -53,6 +58,9 @@ def missing_operators(document: Document, facts: Facts) -> Iterator[Refusal]:
             yield Refusal(objection, node.name or "", detail=node.op_type + (f" of {maker.toolkit}" if maker else ""))
         elif forms := [form for limit in facts.limits(name) for form in _beyond(document, node, limit)]:
             yield Refusal(objections.OPERATOR_FORM, node.name or "", detail=f"{node.op_type} with {forms[0]}")
+        elif node.op_type == "TopK" and _k(document, node) > facts.features.largest_top_k:
+            detail = f"TopK with K over {facts.features.largest_top_k:,}"
+            yield Refusal(objections.OPERATOR_FORM, node.name or "", detail=detail)
 
 
 def plugins(document: Document, facts: Facts) -> list[Refusal]:

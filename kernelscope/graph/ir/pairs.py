@@ -1,6 +1,6 @@
 """Making, reading and bypassing single Q/DQ pairs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -125,6 +125,12 @@ def channel_axis(reader: ir.Node, position: int, rank: int, grid: Grid = INT8) -
     return axes.get(reader.op_type)
 
 
+def name_kernel(convolution: ir.Node, weights: Sequence[int]) -> None:
+    """TensorRT 8 does not take the shape from weights that have a pair."""
+    if "kernel_shape" not in convolution.attributes:
+        convolution.attributes["kernel_shape"] = ir.AttrInt64s("kernel_shape", weights[2:])
+
+
 def quantize_weights(
     document: Document, reader: ir.Node, position: int, grid: Grid, scales: Callable[[], Array] | None = None
 ) -> None:
@@ -132,6 +138,8 @@ def quantize_weights(
     weights = given(reader, position)
     values, dtype = document.later(weights), float_type(document, weights)
     shape = document.fact(weights).shape or list(values().shape)
+    if (reader.op_type, position) == ("Conv", 1):
+        name_kernel(reader, shape)
     if not weights.is_initializer() or len(weights.uses()) > 1:
         weights = document.add_lazily(f"{weights.name}_own", dtype, shape, values)
     axis = channel_axis(reader, position, len(shape), grid)

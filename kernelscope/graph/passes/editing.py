@@ -155,6 +155,8 @@ class _Editor:
         def of(action: Action) -> list[Edit]:
             return [edit for edit in edits if edit.action == action and edit not in on_pairs]
 
+        for node in (self._nodes[edit.node] for edit in of("name-kernel")):
+            pairs.name_kernel(node, document.fact(given(node, 1)).shape or [])
         self.mend(list(on_pairs))
         if replaced := {self._nodes[edit.node] for edit in of("replace-operator")}:
             integer_operators.replace(document, replaced)

@@ -13,13 +13,20 @@ from kernelscope.graph.net.operators import DEQUANTIZE
 from kernelscope.graph.placement.grids import Grid
 from kernelscope.model.edits import Action
 
-_REWRITTEN = {"fold-batchnorm": "BatchNormalization", "split-conv": "Split", "conv-to-matmul": "Conv"}
+_REWRITTEN = {
+    "fold-batchnorm": "BatchNormalization",
+    "split-conv": "Split",
+    "conv-to-matmul": "Conv",
+    "name-kernel": "Conv",
+}
 
 
 def obstacle(document: Document, action: Action, node: ir.Node) -> str | None:
     """Why a node cannot be rewritten so."""
     if node.op_type != _REWRITTEN.get(action, node.op_type):
         return f"the node is no {_REWRITTEN[action]}"
+    if action == "name-kernel" and min(document.fact(given(node, 1)).shape or [-1]) < 0:
+        return "the shape of its weights is not known"
     if action == "conv-to-matmul" and not document.has_fixed_size(given(node, 0)):
         return "the height and width of its input are not fixed"
     return None
