@@ -66,7 +66,7 @@ def read(path: Path) -> Model:
             nodes=[node.name for node in net.structure.nodes],
             quantized=describing.quantized_type(document),
             floats=floats.chief_type(document),
-            has_attention=bool(Patterns(net).attentions),
+            has_attention=Patterns(net).has_attention,
         )
 
 
