@@ -130,7 +130,9 @@ class Clamps:
         """The clamp that this pair alone applies."""
         if form.scale is None or form.dtype not in INTEGERS or not form.quantizer or form.is_constant:
             return None
-        if not self._may_hide_clips or not (form.scale > 0).all() or self._comes_from_an_input(form.source):
+        if not self._may_hide_clips or not (form.scale > 0).all():
+            return None
+        if self._comes_from_an_input(form.source) and not form.has_implied_type:  # no data chose an implied UINT8
             return None
         (low, high), step, bounds = form.ends(), float(form.scale.max()), self._bounds(form.source)
         chosen = self._chosen_ends(form, step) if form.scale.size == 1 else _ANY

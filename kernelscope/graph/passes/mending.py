@@ -15,8 +15,8 @@ from kernelscope.graph.placement.grids import FP8, INT8, Grid
 
 
 def restore_activation(document: Document, form: Form, clamp: Interval) -> None:
-    quantizer, producer = form.quantizer, form.source.producer()
-    assert quantizer and producer
+    quantizer, producer = form.quantizer, form.source.producer() or form.source
+    assert quantizer
     if given(quantizer, 0) is not form.source:  # another DQ of the same Q has done it
         return
     name, fact, operands = f"{producer.name}/Clip", document.fact(form.source), list[ir.Value | None]()

@@ -79,6 +79,17 @@ class Door:
                 raise self._refuse(f"its output {name} has another shape than the model's")
         return replace(task.evaluator, metric=Cosine()).tally(batch, [found], against=[expected]).error or 0.0
 
+    def _agrees_on_quiet_noise(self, run: Run, clipping: Run, allowed: float) -> bool:
+        """Noise need not fit the model's scales. A lost Relu shows at any loudness."""
+        quiet = {name: values / 4 if values.dtype.kind == "f" else values for name, values in self._feed.items()}
+        if self._task.has_data or self._error(run, clipping, quiet) > allowed:
+            return False
+        self._task.warnings.append(
+            "On loud noise, the model's pairs clip what the repair lets through. Give real samples with --calib, to "
+            "check that they stood for no clamp."
+        )
+        return True
+
     def _against_the_given(self, run: Run, plain: Run) -> float | None:
         """Our reading of a quantized model could be wrong, so that reading is not the only witness."""
         task, given = self._task, self._task.normalized.given
@@ -92,7 +103,9 @@ class Door:
             ):  # the model's own rounding may be to blame
                 with files.handling(given.path):
                     unrounded = places.unrounded(given)
-                if (gap := self._error(run, watching.watch(unrounded), self._feed)) > allowed:
+                clipping = watching.watch(unrounded)
+                gap = self._error(run, clipping, self._feed)
+                if gap > allowed and not self._agrees_on_quiet_noise(run, clipping, allowed):
                     raise KernelscopeError(
                         f"Nothing was written. The repair of {given.path} is {gap:.0%} from the model as it was given, "
                         "because some of its pairs clip what the repair lets through. Either they stand for a clamp "
