@@ -35,7 +35,9 @@ class Features(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
     half_scales: bool
     types_with_matching_scales: frozenset[str]
     default_axis: int
+    per_channel_activations: bool
     any_axis: bool
+    depthwise_add: bool
     deconv_axis: Literal[0, 1]
     deconv_group_channels: int
     int8_attention_heads: tuple[int, ...]

@@ -94,8 +94,8 @@ def one_convolution(change, opset=17):
 )
 def test_scales_that_tensorrt_cannot_take_are_corrected(kind, change):
     path = one_convolution(change)
-    assert faults(path, "8.6")[kind]["severity"] == "refused"
-    assert fixed(path, tensorrt="8.6")["fixed_error"] < 0.03 and not faults("fixed.onnx", "8.6")
+    assert faults(path, "8.5")[kind]["severity"] == "refused"
+    assert fixed(path, tensorrt="8.5")["fixed_error"] < 0.03 and not faults("fixed.onnx", "8.5")
     assert not build_faults("fixed.onnx")
 
 
@@ -110,6 +110,15 @@ def test_an_omitted_kernel_shape_is_refused_only_by_8():
     assert list(faults(path, "8.6")) == ["no-kernel-shape"] and not faults(path, "rtx")
     fixed(path, tensorrt="8.6")
     assert not faults("fixed.onnx", "8.6") and error_between(path, "fixed.onnx") == 0
+
+
+@pytest.mark.parametrize(("tensorrt", "branch"), [("8.6", "DequantizeLinear"), ("10", "Conv")])
+def test_a_depthwise_convolution_takes_no_add_on_8(tensorrt, branch):
+    net = Net(17)
+    x = net.op("Relu", net.conv(net.input("x", [2, 32, 8, 8]), 32, 32))
+    x = net.op("Relu", net.op("Add", net.conv(x, 32, 32, group=32), x))
+    fixed(path := net.save("model.onnx", {net.conv(x, 32, 32): 4}), tensorrt=tensorrt, calib=samples_for(path))
+    assert feeders("fixed.onnx", "Add") == [[branch, "DequantizeLinear"]] and not faults("fixed.onnx", tensorrt)
 
 
 def test_fp16_scales_are_refused_only_by_8():

@@ -48,7 +48,7 @@ def _about_the_axis(form: Form, takes: Features) -> Iterator[Objection]:
         return
     taken = takes.default_axis if form.lacks_axis else form.axis
     if not form.is_constant:
-        yield _unless(takes.any_axis and form.fits(taken), objections.PER_CHANNEL)
+        yield _unless(takes.per_channel_activations and form.fits(taken), objections.PER_CHANNEL)
     elif not form.fits(form.axis):
         yield objections.SCALE_AXIS
     elif any(

@@ -20,6 +20,7 @@ from kernelscope.graph.placement.reasons import Reason
 class Placement:
     def __init__(self, net: Net, patterns: Patterns, chooser: Chooser, target: Target, *, quantize: bool) -> None:
         self._net, self._patterns, self._chooser, self._quantize = net, patterns, chooser, quantize
+        self._target = target
         self.multiplies = Multiplies(net, patterns, chooser, target, quantize=quantize)
         self.int8, self.wants = self.multiplies.int8, dict(self.multiplies.wants)
         self.from_conv: set[str] = set()
@@ -44,12 +45,18 @@ class Placement:
         """Outside a transformer, TensorRT runs a Gemm as a convolution."""
         return op.type in operators.CONVOLUTIONS or (op.type == "Gemm" and not self._patterns.has_attention)
 
+    def _takes_adds(self, convolution: Op) -> bool:
+        """Where it cannot, the add stands alone, and a pair on both of its inputs keeps TensorRT from trying."""
+        weights = self._net.shape(convolution.inputs[1].tensor)
+        is_depthwise = convolution.node.attributes.get("group", 1) != 1 and weights[1:2] == [1]
+        return not is_depthwise or self._target.release.features.depthwise_add
+
     def _trace_origin(self, op: Op) -> None:
         inputs, outputs = {edge.tensor for edge in op.activations}, op.node.outputs
         multiplies, chain = op.type in operators.MULTIPLIES, self._patterns.chain_of.get(op)
         depth = max((self._depth.get(name, 0) for name in inputs), default=0) + multiplies
         self._depth.update(dict.fromkeys(outputs, depth))
-        if branches := self._patterns.residual_branches(op):
+        if branches := {edge: by for edge, by in self._patterns.residual_branches(op).items() if self._takes_adds(by)}:
             # An author's choice of the branch stands. Else the longer branch takes the add.
             self._absorbing[op] = max(
                 branches, key=lambda edge: (not edge.pairs, branches[edge] in self.int8, self._depth[edge.tensor])
