@@ -48,7 +48,7 @@ def quantized_by_onnx_runtime(**options):
 def test_onnx_runtimes_exports_are_made_buildable(options, expected):
     path = quantized_by_onnx_runtime(**options)
     assert expected <= {kind for kind, fault in faults(path).items() if fault["severity"] == "refused"}
-    result = fixed(path)
+    result = fixed(path, tensorrt="8.6")
     onnx.checker.check_model("fixed.onnx", full_check=True)
     assert not faults("fixed.onnx", "8.6") and not build_faults("fixed.onnx")
     assert error_between("float.onnx", "fixed.onnx") < 0.03 and result["fixed_error"] < 0.03
