@@ -22,6 +22,8 @@ SHARED = Path(os.environ.get("KERNELSCOPE_SHARED", ROOT.parent / "shared"))
 SLOW_FIXTURES = {"browser", "fake_gpu", "real_nsys", "shared"}
 SLOW_TESTS = (
     "tests/reference/",
+    "tests/graph/test_differential.py",
+    "tests/graph/test_files.py::test_weights_over_2_gib",
     "tests/graph/test_pretrained.py",
     "tests/graph/test_random_graphs.py",
     "tests/readers/test_bad_input.py::test_fuzzed",

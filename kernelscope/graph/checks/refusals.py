@@ -153,7 +153,9 @@ def _of_multiplies(document: Document, forms: dict[ir.Node, Form], takes: Featur
 def _of_kernel_shapes(document: Document, forms: dict[ir.Node, Form]) -> Iterator[Refusal]:
     objection = objections.NO_KERNEL_SHAPE
     for node in document.nodes("Conv"):
-        if "kernel_shape" not in node.attributes and given(node, 1).producer() in forms:
+        # The shape behind another domain's DQ is known only once that node has been replaced.
+        is_known = min(document.fact(given(node, 1)).shape or [-1]) >= 0
+        if "kernel_shape" not in node.attributes and given(node, 1).producer() in forms and is_known:
             edit = Edit(action="name-kernel", node=node.name, input=1, tensor=given(node, 1).name, why=objection.why)
             yield Refusal(objection, node.name or "", edit)
 
