@@ -27,6 +27,7 @@ from kernelscope.workflows.fixing.task import Task
 
 PROBED_SHARE, FEWEST_PROBED, MOST_PROBED = 25, 2, 8
 """A probe runs on a few of the samples, so that all probes together take a few passes."""
+FEWEST_PROBES_A_PASS = 16
 
 
 def weighted_operations(net: Net) -> dict[Op, int]:
@@ -110,13 +111,22 @@ class Candidates:
         tally = self.steering(scheme)
         return sqrt(self._task.bound.metric.loss(tally) * tally.squared_error)
 
+    @property
+    def _probed(self) -> int:
+        return min(MOST_PROBED, max(FEWEST_PROBED, sum(map(len, self._task.split.every)) // PROBED_SHARE))
+
+    @property
+    def probes_are_cheap(self) -> bool:
+        """Not on a few samples, or where the model's fixed batch holds much of the data."""
+        split = self._task.split
+        return max(self._probed, split.steering.fixed_rows or 0) * FEWEST_PROBES_A_PASS <= sum(map(len, split.every))
+
     def sensitivity(self, scheme: Scheme) -> Sensitivity:
         """Schemes with one float model share it."""
         task, key = self._task, scheme.smoothing
         if key not in self._sensitivities:
             assert task.evaluator is not None
-            size = min(MOST_PROBED, max(FEWEST_PROBED, sum(map(len, task.split.every)) // PROBED_SHARE))
-            plain, some = task.quantizer.normalized(scheme).base, task.split.steering.part(0, size)
+            plain, some = task.quantizer.normalized(scheme).base, task.split.steering.part(0, self._probed)
             self._sensitivities[key] = Sensitivity(plain, some, task.evaluator, task.mode, task.scratch)
         return self._sensitivities[key]
 

@@ -61,4 +61,5 @@ def proposals(task: Task, candidates: Candidates, best: Callable[[], Scheme]) ->
     if is_float:
         yield "weights rounded by their layer's output", replace(best(), rounding=True)
         yield "biases corrected", replace(best(), bias_correction=True)
-    yield "a range of its own for each costly tensor", _own_ranges(task, candidates, best())
+    if candidates.probes_are_cheap:
+        yield "a range of its own for each costly tensor", _own_ranges(task, candidates, best())
