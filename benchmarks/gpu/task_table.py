@@ -31,7 +31,8 @@ def score(name, options):
     engines = [f"fp16={task}/model.onnx", f"modelopt={task}/modelopt.onnx", f"fixed={folder}/run/fixed.engine"]
     command = [python, script, task / "test.npz", *engines, "--engines", folder / "engines"]
     command += ["--timing-cache", folder / "run/fixed.timing.cache"]
-    lines = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+    # An engine that fails has a row that says so.
+    lines = subprocess.run(command, check=False, stdout=subprocess.PIPE, text=True).stdout.splitlines()
     result = json.loads((folder / "run/fix.json").read_text())
     row = {"task": name, **{key: result[key] for key in FIGURES}, "race": [json.loads(line) for line in lines]}
     with (options.results / "table.jsonl").open("a") as table:

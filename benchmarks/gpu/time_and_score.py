@@ -10,6 +10,7 @@ import argparse
 import ctypes
 import json
 import statistics
+import sys
 import time
 from pathlib import Path
 
@@ -17,7 +18,16 @@ import numpy as np
 import pycuda.driver as cuda
 import tensorrt as trt
 
-LOGGER = trt.Logger(trt.Logger.ERROR)
+
+class Errors(trt.ILogger):
+    """TensorRT's own logger writes to stdout, among the rows."""
+
+    def log(self, severity, message):
+        if int(severity) <= int(trt.ILogger.ERROR):
+            print(message, file=sys.stderr)
+
+
+LOGGER = Errors()
 TYPES = {"FLOAT": "f4", "HALF": "f2", "INT32": "i4", "INT64": "i8", "INT8": "i1", "UINT8": "u1", "BOOL": "?"}
 ROUNDS, LAUNCHES, WARM_ROUNDS = 15, 30, 3
 

@@ -63,20 +63,27 @@ def machine_for(asked: FixRequest, model: Model) -> Machine:
 
 @contextmanager
 def _building_baselines(search: Search, lab: GpuLab, race: Racing) -> Iterator[None]:
-    """Meanwhile the CPU tries the remedies, unless it would use the GPU for that."""
+    """Meanwhile the CPU tries the remedies. On the GPU those would disturb the builder, so there they come first."""
     task, names = search.task, [FP16]
     wants_a_copy = task.model.has_attention and task.model.floats == "fp32" and race.max_builds > FEWEST_BUILDS + 2
     if lab.is_typed or wants_a_copy:
         plain = task.normalized.reference.copy()
-        kept = task.quantizer.halve(plain, msgspec.structs.replace(task.start, smoothing="none"))
+        with progress.showing("Making an FP16 copy", lasting=True):
+            if lab.is_typed:
+                kept = task.quantizer.halve(plain, msgspec.structs.replace(task.start, smoothing="none"))
+            else:  # measuring every tensor takes minutes, and a copy whose outputs are off just loses the race
+                kept = floats.convert(plain, "fp16")
         lab.baselines[FP16 if lab.is_typed else FP16_COPY] = replace(search.candidates.save(plain), in_fp32=kept)
         names += [] if lab.is_typed else [FP16_COPY]
     names += [] if task.normalized.is_float or task.is_refused else [ORIGINAL]
+    if task.mode.gpu is not None:
+        yield
+        for name in names:
+            race.build(name, BASELINES[name], None, thoroughly=True)
+        return
     pool = ThreadPoolExecutor(1)
     try:
         builds = [pool.submit(race.build, name, BASELINES[name], None, thoroughly=True) for name in names]
-        for build in builds if task.mode.gpu is not None else ():
-            build.result()
         yield
         for build in builds:
             build.result()
