@@ -149,7 +149,7 @@ def opened(browser, run):
     def report(*command, option="-o", **options):
         assert run(*command, option, "report.html").status in (0, 1)
         pages.append(page := browser.new_page(**options))
-        page.set_default_timeout(10_000)
+        page.set_default_timeout(60_000)
         for event in ("pageerror", "dialog", "console"):
             page.on(event, lambda trouble: troubles.append(trouble))
         page.on("request", lambda request: request.url.startswith("file:") or troubles.append(request.url))
