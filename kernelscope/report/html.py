@@ -1,6 +1,6 @@
 """One HTML file that works offline."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -98,8 +98,8 @@ def render_accuracy(result: Accuracy) -> str:
     )
 
 
-def render_model(result: Lint | Fix, structure: Structure) -> str:
-    styles = accuracy_phrases.styles(result) if isinstance(result, Fix) else None
+def render_model(result: Lint | Fix, structure: Structure, styles: Mapping[str, models.NodeStyle] | None = None) -> str:
+    styles = accuracy_phrases.styles(result) if isinstance(result, Fix) else styles
     faults = result.findings if isinstance(result, Lint) else []
     edits = {"edits": result.edits} if isinstance(result, Fix) else {f"f-{fault.id}": fault.edits for fault in faults}
     symptoms = {
