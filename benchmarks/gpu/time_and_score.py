@@ -23,7 +23,7 @@ class Errors(trt.ILogger):
     """TensorRT's own logger writes to stdout, among the rows."""
 
     def log(self, severity, message):
-        if int(severity) <= int(trt.ILogger.ERROR):
+        if int(severity) <= int(trt.ILogger.Severity.ERROR):
             print(message, file=sys.stderr)
 
 
