@@ -1,10 +1,7 @@
-"""What `evaluate` and `fix` cost on the CPU.
+"""Checks of `evaluate` on the CPU.
 
-    python -m benchmarks.accuracy memory          peak memory of `evaluate`, on 500 and on 5,000 images
-    python -m benchmarks.accuracy passes TASK     `fix` in float passes, beside ONNX Runtime's quantize_static
-    python -m benchmarks.accuracy score TASK FILE...   top-1 on the test data, by ONNX Runtime alone
-
-TASK is a folder with model.onnx, calibration.npz and test.npz. `passes` leaves its model there as fixed.onnx.
+python -m benchmarks.accuracy memory               its peak memory, on 500 and on 5,000 images
+python -m benchmarks.accuracy score TASK FILE...   top-1 on TASK/test.npz, by ONNX Runtime alone
 """
 
 import argparse
@@ -13,12 +10,10 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from onnxruntime import quantization
 from PIL import Image
 
 from tests import networks
@@ -52,27 +47,9 @@ def memory(_):
 
 def feeds(file, most=None):
     arrays = {name: values[:most] for name, values in np.load(file).items()}
-    labels = arrays.pop("labels")
-    return [{n: v[at : at + BATCH] for n, v in arrays.items()} for at in range(0, len(labels), BATCH)], labels
-
-
-def timed(work):
-    began = time.monotonic()
-    return work(), time.monotonic() - began
-
-
-def passes(options):
-    model, data = options.task / "model.onnx", options.task / "calibration.npz"
-    batches, session = feeds(data)[0], onnxruntime.InferenceSession(model)
-    _, one_s = timed(lambda: [session.run(None, feed) for feed in batches])
-    asked = ["fix", model, "-o", options.task / "fixed.onnx", "--calib", data, "--no-measure", "--tensorrt", "8.6"]
-    (result, peak), fix_s = timed(lambda: kernelscope(*asked, "--time-limit", "2h"))
-    print(result["verdict"], f"\none pass {one_s:.1f} s; fix {fix_s / one_s:.1f} passes, {peak:.0f} MiB", flush=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        left = iter(batches)
-        reader = type("Reader", (), {"get_next": lambda _: next(left, None)})()
-        _, peer_s = timed(lambda: quantization.quantize_static(model, Path(scratch, "peer.onnx"), reader))
-    print(f"quantize_static {peer_s / one_s:.1f} passes")
+    labels = arrays.pop("labels", None)
+    starts = range(0, len(next(iter(arrays.values()))), BATCH)
+    return [{name: values[at : at + BATCH] for name, values in arrays.items()} for at in starts], labels
 
 
 def score(options):
@@ -87,12 +64,12 @@ def score(options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["memory", "passes", "score"])
+    parser.add_argument("what", choices=["memory", "score"])
     parser.add_argument("task", type=Path, nargs="?")
     parser.add_argument("files", type=Path, nargs="*")
     parser.add_argument("--most", type=int, help="score only the first samples")
     options = parser.parse_args()
-    {"memory": memory, "passes": passes, "score": score}[options.what](options)
+    {"memory": memory, "score": score}[options.what](options)
 
 
 if __name__ == "__main__":

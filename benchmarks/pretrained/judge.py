@@ -52,9 +52,13 @@ def outputs(model: Path, samples: Samples) -> list[np.ndarray]:
 
 
 def true_error(original: Path, fixed: Path, samples: Samples) -> float:
+    return worst_error(outputs(fixed, samples), outputs(original, samples), samples.get("attention_mask"))
+
+
+def worst_error(mine: list[np.ndarray], theirs: list[np.ndarray], mask: np.ndarray | None) -> float:
     """The relative L2 error of the worst output. Padded tokens do not count."""
-    errors, mask = [], samples.get("attention_mask")
-    for found, expected in zip(outputs(fixed, samples), outputs(original, samples), strict=True):
+    errors = []
+    for found, expected in zip(mine, theirs, strict=True):
         if found.shape != expected.shape:
             raise ValueError(f"an output has the shape {found.shape} instead of {expected.shape}")
         real = mask == 1 if mask is not None and expected.shape[:2] == mask.shape else ...

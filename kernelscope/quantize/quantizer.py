@@ -1,6 +1,7 @@
 """From a Scheme to a model. What one scheme needed to be measured is kept for the next."""
 
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -62,6 +63,7 @@ class Quantizer:
 
     def __init__(self, normalized: Normalized, calibration: Calibration | None, scratch: Path) -> None:
         self._calibration, self._scratch = calibration, scratch
+        self._is_noise = bool(calibration and calibration.dataset.is_noise)
         self._forms: dict[Smoothing, _Form] = {"none": _Form(normalized)}
 
     def _form(self, level: Smoothing) -> _Form:
@@ -82,24 +84,25 @@ class Quantizer:
         """How many tensors this smoothing changes."""
         return self._form(level).smoothed
 
+    def _gather(self, form: _Form, axes: Mapping[str, int | None]) -> dict[str, Statistics]:
+        """A model need not run on noise."""
+        try:
+            return self._calibration.gather(form.normalized.reference, axes) if self._calibration else {}
+        except CannotRun:
+            if not self._is_noise:
+                raise
+            return {}
+
     def _statistics(self, form: _Form, *, recalibrate: bool = False) -> dict[str, Statistics]:
         if form.statistics is None:
-            form.statistics = {}
-            if self._calibration:
-                wanted = _tensors_to_measure(form.normalized, recalibrate=recalibrate)
-                form.statistics = self._calibration.gather(form.normalized.reference, wanted)
+            wanted = _tensors_to_measure(form.normalized, recalibrate=recalibrate) if self._calibration else {}
+            form.statistics = self._gather(form, wanted)
         return form.statistics
 
     def ranges(self, scheme: Scheme) -> dict[str, float]:
         form, own = self._form(scheme.smoothing), dict(scheme.own_ranges)
-        is_noise = bool(self._calibration and self._calibration.dataset.is_noise)
-        found = dict.fromkeys(form.normalized.tensors_to_calibrate(), TIMING_RANGE) if is_noise else {}
-        try:
-            measured = self._statistics(form, recalibrate=scheme.recalibrate)
-        except CannotRun:
-            if not is_noise:
-                raise
-            return found
+        found = dict.fromkeys(form.normalized.tensors_to_calibrate(), TIMING_RANGE) if self._is_noise else {}
+        measured = self._statistics(form, recalibrate=scheme.recalibrate)
         for name, statistics in measured.items():
             if (key := (name, own.get(name, scheme.ranges))) not in form.limits:
                 form.limits[key] = ranges.limit(statistics, key[1])
@@ -161,10 +164,9 @@ class Quantizer:
         """Makes the floats FP16, but for those that the data shows to be too large or too small."""
         form = self._form(scheme.smoothing)
         if form.extents is None:
-            reference, form.extents = form.normalized.reference, {}
-            if self._calibration and not self._calibration.dataset.is_noise:
-                seen = self._calibration.gather(reference, dict.fromkeys(floats.tensors_to_measure(reference)))
-                form.extents = {name: floats.Extent(one.largest, one.rms) for name, one in seen.items()}
+            wanted = dict.fromkeys(floats.tensors_to_measure(form.normalized.reference))
+            seen = {} if self._is_noise else self._gather(form, wanted)
+            form.extents = {name: floats.Extent(one.largest, one.rms) for name, one in seen.items()}
         with files.handling(document.path):
             return floats.convert(document, "fp16", ranges=form.extents)
 

@@ -17,6 +17,8 @@ _DROPPED_BITS = 17
 """A magnitude's bin is its leading bits. So bins are 1% wide at any size, and no range is needed beforehand."""
 _BINS, _FINITE_BINS = 1 << (31 - _DROPPED_BITS), 0x7F800000 >> _DROPPED_BITS
 _EDGES = (np.arange(_FINITE_BINS, dtype="u4") << _DROPPED_BITS).view("f4").astype("f8")
+_TOKENS_RANK = 3
+"""Batch, position, channel."""
 _PIECE = 1 << 17
 """Values at a time, so that they stay in the processor's cache."""
 
@@ -97,7 +99,7 @@ class Calibration:
     mode: Mode = runtime.QUICK
 
     def tensors(self, document: Document, names: Iterable[str], doing: str) -> Iterator[tuple[str, Array, int]]:
-        """Each tensor of each batch, with its padding set to zero, and the number of such values."""
+        """Each tensor of each batch, and how many of its values are padding set to zero. Padded tokens are cut out."""
         if (run := runtime.tap(document, names, self.mode)) is None:
             return
         self.padding.learn(run)
@@ -107,6 +109,8 @@ class Calibration:
                     values, real = np.asarray(found, "f4"), self.padding.real(name, found.shape, batch.feed)
                     if real is None:
                         yield name, values, 0
+                    elif values.ndim == _TOKENS_RANK and not real.strides[-1]:
+                        yield name, values[real[..., 0]][None], 0
                     else:
                         yield name, np.where(real, values, np.float32(0)), real.size - int(np.count_nonzero(real))
 

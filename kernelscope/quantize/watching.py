@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from kernelscope.graph.ir import runtime
+from kernelscope.graph.ir import pairs, runtime
 from kernelscope.graph.ir.document import Array, Document
 from kernelscope.graph.ir.runtime import CannotRun, Feed, Mode, Tap
 from kernelscope.graph.net.operators import DEQUANTIZE, QUANTIZE, SHAPE_READERS
@@ -78,9 +78,19 @@ class Watched:
         return numbers(self.run(feed))
 
 
+def _with_stored_weights(document: Document) -> Document:
+    """A copy whose weights are rounded once. ONNX Runtime would do it for each batch, which takes most of the time."""
+    document = document.copy()
+    for node in document.nodes(QUANTIZE):
+        if not node.outputs[0].is_graph_output() and (stored := pairs.quantized(document, node)):
+            node.outputs[0].replace_all_uses_with(stored)
+    document.prune()
+    return document
+
+
 def watch(document: Document, mode: Mode = runtime.AS_WRITTEN) -> Watched:
     """FP16 rounds and overflows as it does on a GPU."""
-    document = emulating.emulate(document).copy()
+    document = emulating.emulate(_with_stored_weights(document))
     outputs, wanted = [value.name or "" for value in document.graph.outputs], compared(document)
     plugins = [node.name or node.op_type for node in runtime.plugins(document)]
     return Watched(outputs, [name for name in outputs if name not in wanted], plugins, Tap(document, wanted, mode))

@@ -42,6 +42,11 @@ def atomic_path(target: Path) -> Iterator[Path]:
             partial.unlink()
 
 
+def copy_atomically(source: Path, target: Path) -> None:
+    with atomic_path(target) as partial:
+        shutil.copyfile(source, partial)
+
+
 def write_atomically(target: Path, content: str | bytes) -> None:
     with atomic_path(target) as partial:
         partial.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)

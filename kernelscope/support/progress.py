@@ -3,8 +3,9 @@
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from kernelscope.support.text import printable, shorten
 
@@ -12,12 +13,24 @@ QUIET_S = 2.0
 HEARTBEAT_S = 30.0
 _step = ""
 _began: float | None = None
+_check: ContextVar[Callable[[], None]] = ContextVar("check", default=lambda: None)
 
 
 def step(text: str) -> None:
     """Name the current step. Cheap, and silent outside `showing`."""
     global _step
     _step = text
+    _check.get()()
+
+
+@contextmanager
+def checking(check: Callable[[], None]) -> Iterator[None]:
+    """`check` is called at each step of this thread, and stops long work by raising."""
+    token = _check.set(check)
+    try:
+        yield
+    finally:
+        _check.reset(token)
 
 
 def say(text: str) -> None:

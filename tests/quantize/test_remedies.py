@@ -10,22 +10,23 @@ from kernelscope.graph import loading
 from kernelscope.graph.ir import files, runtime
 from kernelscope.graph.passes.normalizing import Normalized
 from kernelscope.graph.placement.choices import Key
-from kernelscope.quantize import ranges
+from kernelscope.quantize import ranges, watching
 from kernelscope.quantize.data.images import ImageOptions
 from kernelscope.quantize.padding import Padding
 from kernelscope.quantize.quantizer import Quantizer
 from kernelscope.quantize.reference import Reference
 from kernelscope.quantize.scheme import Scheme
 from kernelscope.quantize.statistics import Calibration, Statistics
+from kernelscope.support import progress
 from kernelscope.toolchain import versions
 from tests import networks
 from tests.quantize import models
 
 
-def quantizer(data):
+def quantizer(data, precision="int8"):
     document = loading.load(Path("model.onnx"))
     dataset = Reference(document, runtime.QUICK, Path()).open(data, ImageOptions())
-    return Quantizer(Normalized(document, versions.chosen("10")), Calibration(dataset, Padding()), Path())
+    return Quantizer(Normalized(document, versions.chosen("10"), precision), Calibration(dataset, Padding()), Path())
 
 
 def errors(data, other, *schemes):
@@ -175,3 +176,25 @@ def test_an_input_with_a_default_keeps_its_effect():
     net.save("model.onnx", {net.linear(hidden, 32, 32): 3})
     base = quantizer(models.samples()).normalized(Scheme(smoothing="free")).base
     assert all(value.uses() for value in base.graph.inputs)
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+@pytest.mark.parametrize("make", [models.uneven_convolutions, models.normed_tokens])
+def test_weights_that_are_rounded_beforehand_give_the_same_bits(make, precision):
+    make()
+    data = models.samples()
+    document = quantizer(data, precision).make(Scheme(precision=precision)).document
+    as_written = runtime.tap(document, ["y0"])(data)["y0"]
+    assert np.array_equal(watching.watch(document)(data)["y0"], as_written)
+
+
+def test_statistics_that_were_interrupted_are_gathered_again():
+    models.uneven_convolutions()
+    made = quantizer(data := models.samples())
+
+    def interrupt():
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), progress.checking(interrupt):
+        made.ranges(Scheme())
+    assert made.ranges(Scheme()) == quantizer(data).ranges(Scheme()) != {}

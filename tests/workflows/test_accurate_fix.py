@@ -9,8 +9,10 @@ import onnx
 import pytest
 
 import kernelscope
+from kernelscope.quantize import rounding
 from kernelscope.quantize.quantizer import Quantizer
 from kernelscope.workflows.fixing import remedies
+from kernelscope.workflows.fixing.clock import Clock
 from kernelscope.workflows.fixing.split import split
 from tests import networks
 from tests.onnx_checks import faults, fixed
@@ -151,6 +153,19 @@ def test_ctrl_c_and_the_time_limit_deliver_the_best_so_far_or_say_that_there_is_
     monkeypatch.setattr(remedies, "_own_ranges", interrupt)
     ran = run(*asked)
     assert ran.status == 130 and ran.json["fixed_error"] < 0.1 and Path("fixed.onnx").exists()
+
+
+def test_the_time_limit_stops_a_remedy_that_has_begun(monkeypatch):
+    models.uneven_convolutions()
+    nudged, done = rounding._nudged, []
+
+    def slowly(*arguments):
+        done.append(monkeypatch.setattr(Clock, "elapsed_s", 1e9))
+        return nudged(*arguments)
+
+    monkeypatch.setattr(rounding, "_nudged", slowly)
+    result = fixed("model.onnx", calib=models.samples(), time_limit=1000)
+    assert len(done) == 1 and result["status"] == "fixed" and "stopped early" in result["warnings"][0]
 
 
 @pytest.mark.parametrize("harm", ["scale", "name", "size"])

@@ -54,23 +54,47 @@ def as_type(document: Document, before: ir.Node, value: ir.Value, dtype: ir.Data
     return document.insert(before, "Cast", [value], name, Fact(dtype, shape), to=int(dtype))
 
 
+def _spread(factor: Array, values: Array, node: ir.Node) -> Array:
+    """A scale or zero point of this Q or DQ, over the values that it applies to."""
+    axis, block = node.attributes.get_int("axis", 1), node.attributes.get_int("block_size", 0)
+    if block:
+        return np.repeat(factor, block, axis).take(range(values.shape[axis]), axis).astype("f4")
+    along = [-1 if dim == min(axis, values.ndim - 1) % max(1, values.ndim) else 1 for dim in range(values.ndim)]
+    return factor.reshape(along if factor.size > 1 else ()).astype("f4")
+
+
+def quantized(document: Document, quantize: ir.Node) -> ir.Value | None:
+    """What a Q makes of stored weights, as a new constant. None unless it is of the plain kind that `fix` writes."""
+    tensors = [value.const_value for value in quantize.inputs if value and not value.is_graph_input()]
+    if quantize.domain or len(tensors) != 3 or quantize.attributes.keys() - {"axis"}:
+        return None
+    weights, scale, zero = tensors
+    if weights is None or scale is None or zero is None or zero.dtype not in _STORED_TYPES.values():
+        return None
+    along = weights.shape.numpy()[quantize.attributes.get_int("axis", 1) :][:1]
+    if scale.shape.numpy() not in ((), along) or zero.shape != scale.shape or zero.numpy().astype("f4").any():
+        return None
+
+    def stored() -> Array:
+        values = np.asarray(weights.numpy(), "f4")
+        with np.errstate(all="ignore"):
+            steps = values / _spread(scale.numpy(), values, quantize)
+            steps = np.rint(steps) if zero.dtype.is_integer() else steps
+            return np.asarray(np.clip(steps, float(zero.dtype.min), float(zero.dtype.max)), zero.dtype.numpy())
+
+    return document.add_lazily(f"{weights.name}_stored", zero.dtype, weights.shape.numpy(), stored)
+
+
 def dequantized(document: Document, dequantize: ir.Node) -> ir.Value:
     """The floats that a DQ makes of a constant, as a new constant."""
     stored = given(dequantize, 0)
     integers, scale = document.later(stored), document.later(given(dequantize, 1))
     zero = document.later(value) if (value := input_of(dequantize, 2)) else lambda: np.zeros(())
-    axis, block = dequantize.attributes.get_int("axis", 1), dequantize.attributes.get_int("block_size", 0)
 
     def floats() -> Array:
         values = integers()
-
-        def spread(factor: Array) -> Array:
-            if block:
-                return np.repeat(factor, block, axis).take(range(values.shape[axis]), axis).astype("f4")
-            along = [-1 if dim == min(axis, values.ndim - 1) % values.ndim else 1 for dim in range(values.ndim)]
-            return factor.reshape(along if factor.size > 1 else ()).astype("f4")
-
-        result: Array = (values.astype("f4") - spread(zero())) * spread(scale())
+        shift, step = (_spread(factor(), values, dequantize) for factor in (zero, scale))
+        result: Array = (values.astype("f4") - shift) * step
         return result
 
     shape = document.fact(stored).shape or integers().shape

@@ -1,14 +1,18 @@
 """The time that a search has."""
 
 import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+
+from kernelscope.support import progress
 
 PATIENCE_S = 600.0
 """Without --time-limit, a search that has a model stops improving it after this long."""
 
 
-class OutOfTime(Exception):
-    """The search must deliver what it has."""
+class OutOfTime(BaseException):
+    """The search must deliver what it has. Like Ctrl-C, it can come in any step, and is no failure of that step."""
 
 
 @dataclass
@@ -31,3 +35,7 @@ class Clock:
     def check(self, *, has_a_model: bool) -> None:
         if not self.allows(has_a_model=has_a_model):
             raise OutOfTime
+
+    def keeping_time(self, has_a_model: Callable[[], bool]) -> AbstractContextManager[None]:
+        """The work inside stops between two batches or layers, once the time is up."""
+        return progress.checking(lambda: self.check(has_a_model=has_a_model()))

@@ -25,6 +25,7 @@ from kernelscope.workflows.fixing.evaluation import Candidate, Candidates, Evalu
 from kernelscope.workflows.fixing.task import Task
 
 FOR_ACCURACY = "they cost too much accuracy"
+NO_BOUND = 1000
 HOPEFUL = "The metric is hopeful: its samples also set the scales or steered the choices. Give others with --eval."
 NOISE_ONLY = "The outputs were compared on noise. Give real samples with --calib before you rely on the accuracy."
 
@@ -113,14 +114,19 @@ def note_accuracy(task: Task, result: Fix, every: Tally, reported: Tally) -> Non
         )
 
 
-def _command(task: Task, name: str) -> str:
-    asked, build = task.asked, task.asked.build
-    calib, judged = (sources.name_of(one) if sources.path_of(one) else None for one in (asked.calibration, asked.eval))
+def _command(task: Task, one: Evaluation) -> str:
+    """A bound holds with --scheme too, so a model that was past it is asked for with none."""
+    asked, build, name = task.asked, task.asked.build, one.name
+    metric = asked.metric if isinstance(asked.metric, str) else None
+    max_drop, max_error = asked.max_drop, asked.max_error
+    if one.excess > 1 or metric != asked.metric:
+        max_drop, max_error = (None, NO_BOUND) if task.bound.max_drop is None else (NO_BOUND, None)
+    calib, judged = (sources.name_of(d) if sources.path_of(d) else None for d in (asked.calibration, asked.eval))
     return commands.spell(
         "fix", build.model, output=asked.output.with_name(f"{asked.output.stem}-{name}.onnx"),
         calib=calib or (commands.DATA if asked.calibration is not None else None), eval=judged,
         scheme=f"{shown_path(schemes.path_beside(asked.output))}#{name}", no_measure=True,
-        tensorrt=task.release.option,
+        tensorrt=task.release.option, metric=metric, max_drop=max_drop, max_error=max_error,
         batch=next(iter(build.batches), None),
         shapes=",".join(f"{input}:{'x'.join(map(str, shape))}" for input, shape in build.shapes.items()) or None,
         image_size=asked.image_size and "x".join(map(str, asked.image_size)),
@@ -133,11 +139,7 @@ def note_front(task: Task, result: Fix, front: Sequence[Evaluation], delivered: 
     metric = task.bound.metric
     for one in front:
         score, expected = (metric.score(one.tally), metric.expected_drop(one.tally)) if one.tally else (None, None)
-        command = _command(task, one.name) if one.scheme and delivered and one is not delivered else None
-        if command and one.excess > 1:  # the bound stays in force with --scheme
-            command += " --max-error 1000" * (task.bound.max_drop is None) + " --max-drop 1" * (
-                task.bound.max_drop is not None
-            )
+        command = _command(task, one) if one.scheme and delivered and one is not delivered else None
         result.front.append(
             Option(
                 name=one.name,

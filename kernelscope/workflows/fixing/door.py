@@ -1,6 +1,5 @@
 """The one way out. Whatever made a model, its file is verified here before it gets the user's name."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -21,7 +20,7 @@ from kernelscope.quantize.evaluator import Run
 from kernelscope.quantize.metrics.metric import Cosine
 from kernelscope.support import progress
 from kernelscope.support.errors import InternalError, KernelscopeError
-from kernelscope.support.files import atomic_path
+from kernelscope.support.files import copy_atomically
 from kernelscope.workflows import linting
 from kernelscope.workflows.fixing.task import Task
 
@@ -94,7 +93,7 @@ class Door:
         """Our reading of a quantized model could be wrong, so that reading is not the only witness."""
         task, given = self._task, self._task.normalized.given
         error = self._error(run, plain, self._feed)
-        if task.reference.document is given:
+        if task.is_its_own_reference:
             return error
         try:
             apart = self._error(run, watching.watch(given), self._feed)
@@ -155,5 +154,4 @@ class Door:
         """The very bytes that were verified, the weights first."""
         output = self._task.asked.output
         for file in (*self._written.weight_files, self._file):
-            with atomic_path(output if file is self._file else files.weights_path(output)) as partial:
-                shutil.copyfile(file, partial)
+            copy_atomically(file, output if file is self._file else files.weights_path(output))

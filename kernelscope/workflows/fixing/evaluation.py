@@ -158,7 +158,7 @@ class Candidates:
 
     def original_error(self) -> float | None:
         task = self._task
-        if task.evaluator is None or task.reference.document is task.normalized.given:
+        if task.evaluator is None or task.is_its_own_reference:
             return None if task.evaluator is None else 0.0
         try:
             return self.tally(Candidate(task.model.path), task.split.every).error

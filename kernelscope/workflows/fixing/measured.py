@@ -18,7 +18,7 @@ from kernelscope.graph.passes import floats
 from kernelscope.model.fix import Fix
 from kernelscope.support import progress
 from kernelscope.support.errors import KernelscopeError, MissingRequirement
-from kernelscope.support.files import atomic_path, shown_path
+from kernelscope.support.files import copy_atomically, shown_path
 from kernelscope.toolchain import versions
 from kernelscope.workflows import scores
 from kernelscope.workflows.fixing import delivery, evaluation, journal, paths, racing, verdicts
@@ -159,8 +159,7 @@ def _note_surprises(search: Search, lab: GpuLab, name: str, result: Fix) -> None
 def _keep(source: Path | None, target: Path) -> str | None:
     if source is None:
         return None
-    with atomic_path(target) as partial:
-        shutil.copyfile(source, partial)
+    copy_atomically(source, target)
     return shown_path(target)
 
 

@@ -63,14 +63,15 @@ class Search:
         has_edits = any(step.rounds for step in task.quantizer.plan(self.leading).split()[0])
         if task.asked.scheme or task.evaluator is None or task.split.scales is None or not has_edits:
             return
-        self._is_better("ranges by the maximum", self.leading, None)
-        for name, scheme in remedies.proposals(task, self.candidates, lambda: self.leading):
-            if scheme != self.leading and self._is_better(name, scheme, self.leading):
-                self.leading = scheme
-            if share_of_the_time < 1 and task.clock.elapsed_s > share_of_the_time * (task.clock.limit_s or inf):
-                raise OutOfTime
-            if not self._has_a_model and task.clock.elapsed_s > (task.clock.limit_s or inf) / 2:
-                return  # the rest of the time is needed for a retreat
+        with task.clock.keeping_time(lambda: self._has_a_model):
+            self._is_better("ranges by the maximum", self.leading, None)
+            for name, scheme in remedies.proposals(task, self.candidates, lambda: self.leading):
+                if scheme != self.leading and self._is_better(name, scheme, self.leading):
+                    self.leading = scheme
+                if share_of_the_time < 1 and task.clock.elapsed_s > share_of_the_time * (task.clock.limit_s or inf):
+                    raise OutOfTime
+                if not self._has_a_model and task.clock.elapsed_s > (task.clock.limit_s or inf) / 2:
+                    return  # the rest of the time is needed for a retreat
 
     def evaluate(self, scheme: Scheme) -> Evaluation:
         staged = self.candidates.stage(scheme)
@@ -93,8 +94,9 @@ class Search:
         """The shortest retreat that was seen to be within the bound. Each measurement corrects the next guess."""
         if (excess := self.evaluate(scheme).excess) <= allowed:
             return scheme
-        self.task.clock.check(has_a_model=self.best is not None)
-        retreat = Retreat(self.task, self.candidates, scheme, prices)
+        self.task.clock.check(has_a_model=(has_a_model := self.best is not None))
+        with self.task.clock.keeping_time(lambda: has_a_model):
+            retreat = Retreat(self.task, self.candidates, scheme, prices)
         left, failed, passed, found, steps_back, misses = retreat.left, 0, len(retreat.left), None, 0, 0
         at = 0
         while passed - failed > 1 and steps_back <= MOST_STEPS_BACK:

@@ -70,6 +70,10 @@ class Task:
         return not self.split.steering.is_noise
 
     @property
+    def is_its_own_reference(self) -> bool:
+        return _is_plain(self.normalized)
+
+    @property
     def is_refused(self) -> bool:
         return any(refusal.objection.severity == "refused" for refusal in self.normalized.refusals)
 
@@ -78,6 +82,10 @@ class Task:
         """What `lint` finds in the model as given, and once its refusals are mended."""
         found = linting.examine(self.normalized.given, self.release)[0].findings
         return {fault.id for fault in found if fault.severity != "note"}
+
+
+def _is_plain(normalized: Normalized) -> bool:
+    return not (normalized.refusals or describing.quantized_type(normalized.given))
 
 
 def read_model(asked: FixRequest) -> Model:
@@ -146,8 +154,7 @@ def prepare(
             f"{asked.scheme} was made for another graph than that of {model.path}.\nLeave out --scheme to search anew."
         )
     mode = runtime.quickest(model.path, asked.build.device) if machine else runtime.QUICK
-    is_plain = not (normalized.refusals or describing.quantized_type(normalized.given))
-    reference = Reference(normalized.given if is_plain else normalized.reference, mode, scratch)
+    reference = Reference(normalized.given if _is_plain(normalized) else normalized.reference, mode, scratch)
 
     calibration, evaluation = _datasets(asked, reference)
     given, request = [one for one in (calibration, evaluation) if one], asked.build
