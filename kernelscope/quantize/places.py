@@ -1,6 +1,7 @@
 """The tensors that a model quantizes, each with its pair and its readers."""
 
-from dataclasses import dataclass
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, replace
 
 import ml_dtypes
 import numpy as np
@@ -76,6 +77,14 @@ def places_of(document: Document) -> list[list[Place]]:
         if place := place_of(document, node):
             found.setdefault(place.tensor, []).append(place)
     return list(found.values())
+
+
+def apart(places: list[Place], nodes: Container[str]) -> Iterator[list[Place]]:
+    """One tensor's places as these nodes read them, and as the others do."""
+    for wanted in (True, False):
+        parts = (replace(one, readers=tuple(r for r in one.readers if (r[0] in nodes) == wanted)) for one in places)
+        if read := [part for part in parts if part.readers]:
+            yield read
 
 
 def unrounded(document: Document) -> Document:

@@ -54,14 +54,16 @@ class Sensitivity:
             costs.append(self.tally([place for places in group for place in places]).squared_error)
         return costs
 
-    def costs(self, tensors: Sequence[list[Place]]) -> dict[str, float]:
-        """The squared error of the outputs, by tensor."""
+    def ranked(self, tensors: Sequence[list[Place]]) -> list[tuple[list[Place], float]]:
+        """Each with the squared error that it gives the outputs, the worst first."""
         size = -(-len(tensors) // MOST_PROBES) or 1
         groups = [tensors[start : start + size] for start in range(0, len(tensors), size)]
-        ranked = sorted(zip(self._each(groups), groups, strict=True), key=lambda pair: -pair[0])
-        costs = {places[0].tensor: cost / len(group) for cost, group in ranked for places in group}
-        worst = [places for _, group in ranked[: MOST_PROBES // 2 // size] for places in group]
-        return costs | dict(zip((p[0].tensor for p in worst), self._each([[p] for p in worst]), strict=True))
+        rough = sorted(zip(groups, self._each(groups), strict=True), key=lambda pair: -pair[1])
+        worst = [places for group, _ in rough[: MOST_PROBES // 2 // size] for places in group]
+        rest = [(places, cost / len(group)) for group, cost in rough[MOST_PROBES // 2 // size :] for places in group]
+        return sorted(
+            [*zip(worst, self._each([[one] for one in worst]), strict=True), *rest], key=lambda pair: -pair[1]
+        )
 
     def explained(self, calibration: Calibration) -> list[LayerCost]:
         """Every tensor, the worst first."""

@@ -8,9 +8,11 @@ import pytest
 
 from kernelscope.analysis import range_kinds
 from kernelscope.classify import rules
+from kernelscope.model.fix import Fix
 from kernelscope.toolchain import naming
 from kernelscope.toolchain.versions import Release
 from kernelscope.workflows import analyzing, linting
+from kernelscope.workflows.fixing import running as fixing
 from kernelscope.workflows.self_test import judging, models
 from tests.conftest import ROOT, SAMPLES
 from tests.onnx_checks import build_faults, faults
@@ -74,3 +76,10 @@ def test_a_trace_of_another_model_fails_the_self_test_and_the_file_is_fit_to_sha
     assert held["convolutions", "fix writes a model"] and held["attention", "fix writes a model"], text
     assert held["attention", "lint expects it to build"] and len(held) == 11
     assert len(text) < 100_000 and "/tmp" not in text and str(Path.home()) not in text
+
+
+@pytest.mark.slow
+def test_ctrl_c_during_its_fix_stops_the_self_test(run, fake_gpu, monkeypatch):
+    stopped = Fix(model="convolutions.onnx", tensorrt="10", interrupted=True)
+    monkeypatch.setattr(fixing, "fix", lambda _: (stopped, None))
+    assert run("doctor", "--self-test").status == 130 and not Path("kernelscope-self-test.json").exists()

@@ -48,6 +48,15 @@ def normed_tokens(path="model.onnx", spelled_out=False, skip=False, seed=0):
     )
 
 
+def residual_tokens(path="model.onnx"):
+    """A block with its norm in front, as in BERT. Its branch is faint, so the skip input carries the signal."""
+    net = networks.Net(17)
+    gain, bias = net.constant(np.ones(WIDTH)), net.constant(spread(factor=200, loud=1) - 1)
+    normed = net.op("LayerNormalization", net.input("x", ["batch", 8, WIDTH]), gain, bias)
+    branch = net.op("MatMul", normed, net.noise((WIDTH, WIDTH), 1e7))
+    return net.save(path, {net.op("Sub", net.op("Add", branch, normed), bias): 3})
+
+
 def classifier(path="model.onnx", factors=None, layers=3):
     """With a Tanh before it, nothing can even out the loud channels of the second layer's input."""
     net = networks.Net()

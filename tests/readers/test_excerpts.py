@@ -153,6 +153,11 @@ def test_the_errors_of_a_build_name_its_node_and_lead_to_lint(line, node):
     assert f"build failed at {node}" in result.headline and result.next_command.command.startswith("kernelscope lint")
 
 
+def test_a_remark_after_the_dlas_heading_is_no_layer():
+    result = pasted(["Layers running on DLA: none, I think", "Layers running on GPU: conv1, conv2, prob,"])
+    assert [layer.name for layer in result.layers] == ["conv1", "conv2", "prob"]
+
+
 def test_the_dlas_lists_in_either_layout():
     blocks = ["{ForeignNode[Conv_0...Relu_1]}", "{ForeignNode[Conv_3...Relu_4]}"]
     result = pasted(

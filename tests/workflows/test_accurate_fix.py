@@ -40,6 +40,13 @@ def test_only_the_costly_layer_stays_in_float_and_the_first_lines_say_so(run, ha
     assert run(*shlex.split(other["command"])[1:], "--format", "json").json["int8_share"] == other["int8_share"]
 
 
+def test_a_transformers_add_loses_its_pair_before_any_multiply_does():
+    models.residual_tokens()
+    result = fixed("model.onnx", calib=models.samples())
+    assert result["int8_share"] == 1 and result["fixed_error"] < 0.01 < 0.2 < result["remedies"][0]["error"]
+    assert not any("Mul nodes" in remedy["name"] for remedy in result["remedies"])
+
+
 def test_the_page_plots_the_front_and_colours_the_graph(hard, opened):
     asked = ["fix", "model.onnx", "-o", "fixed.onnx", "--calib", "data.npz", "--no-measure", "--max-drop", "4%"]
     page = opened(*asked, option="--report")

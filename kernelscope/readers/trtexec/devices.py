@@ -22,8 +22,8 @@ class DeviceLists:
 
     def add_line(self, line: str, prefix: str) -> bool:
         if "Layer" in line and (found := _HEADING.search(line)):
-            self._device = found[1]
-            self._texts[found[1]] = found[2].strip("- ")
+            self._device, listed = found[1], found[2].strip("- ")
+            self._texts[self._device] = listed * (self._device == "GPU" or "{" in listed)  # a DLA block is in braces
         elif found := _ONE_A_LINE.match(line):
             self._names[found[1].upper()].append(found[2])
             self._device = ""

@@ -26,9 +26,9 @@ def _own_ranges(task: Task, candidates: Candidates, scheme: Scheme) -> Scheme:
     tensors = [
         one for one in places.places_of(quantizer.make(replace(scheme, floats=None)).document) if not one[0].is_weights
     ]
-    costs, own = sensitivity.costs(tensors), dict[str, Method]()
+    own = dict[str, Method]()
     limits = {method: quantizer.ranges(replace(scheme, ranges=method)) for method in get_args(Method)}
-    worst = sorted(tensors, key=lambda one: -costs[one[0].tensor])[:MOST_RETUNED]
+    worst = [one for one, _ in sensitivity.ranked(tensors)[:MOST_RETUNED]]
     for scale in dict.fromkeys(one[0].scale.tobytes() for one in worst):
         group = [place for one in tensors for place in one if place.scale.tobytes() == scale]
         names = [place.tensor for place in group if place.tensor in limits["max"]]

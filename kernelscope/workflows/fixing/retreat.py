@@ -81,14 +81,15 @@ class Retreat:
         self._ranges = task.quantizer.ranges(scheme)
         self._ops, self._paired = {op.name: op for op in net.ops}, _paired(net, self._plan)
         tensors = places.places_of(task.quantizer.make(replace(scheme, floats=None)).document)
-        costs = candidates.sensitivity(scheme).costs(tensors)
+        adds = {site.key.node for site in self._plan.sites if site.key.kind == "residual"}
+        parts = [part for one in tensors for part in places.apart(one, adds)]
         inputs = {(node, position): (node, position, scale) for node, position, scale in self._paired}
-        # A tensor's cost is shared by its readers.
+        # A tensor's cost is shared by its readers. A transformer's add can lose its pair alone, so it has its own.
         self._costs: dict[tuple[str, int, float], float] = {}
         targets = []
-        for one in sorted(tensors, key=lambda one: -costs[one[0].tensor]):
+        for one, cost in candidates.sensitivity(scheme).ranked(parts):
             readers = {inputs[reader] for place in one for reader in place.readers if reader in inputs}
-            self._costs |= dict.fromkeys(readers, costs[one[0].tensor] / max(1, len(readers)))
+            self._costs |= dict.fromkeys(readers, cost / max(1, len(readers)))
             targets += [readers] if readers else []
         sizes = prices(net) if prices else {op: float(size) for op, size in weighted_operations(net).items()}
         whole = sum(sizes.values()) or 1.0

@@ -141,5 +141,7 @@ class Search:
 
     def settle(self) -> None:
         """Without a GPU."""
-        if self.evaluate(self.leading).excess > 1:
-            list(self.retreats(self.leading))
+        if (first := self.evaluate(self.leading)).excess > 1:
+            for _, scheme in self.retreats(self.leading):
+                if self.evaluations[scheme].cost <= first.cost:
+                    return  # nothing could have more in INT8

@@ -103,6 +103,8 @@ class _Tester:
         result, _ = fixing.fix(
             FixRequest(build, output, measure, None if measure else release.option, ANY_ERROR, FEWEST_BUILDS)
         )
+        if result.interrupted:
+            raise KeyboardInterrupt
         if failures := [trial.failure for trial in result.trials if trial.failure]:
             raise KernelscopeError(failures[0])
         if not output.exists():
