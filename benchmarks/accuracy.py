@@ -1,6 +1,7 @@
-"""Checks of `evaluate` on the CPU.
+"""Checks of `evaluate` and `fix` on the CPU.
 
-python -m benchmarks.accuracy memory               its peak memory, on 500 and on 5,000 images
+python -m benchmarks.accuracy memory               the peak memory of `evaluate`, on 500 and on 5,000 images
+    python -m benchmarks.accuracy depth                the time of `fix`, on ever longer chains of residual blocks
 python -m benchmarks.accuracy score TASK FILE...   top-1 on TASK/test.npz, by ONNX Runtime alone
 """
 
@@ -10,6 +11,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +47,21 @@ def memory(_):
             print(f"{result['samples']} images, {count * 3 * 224 * 224 * 4 / 2**20:.0f} MiB as floats: {peak:.0f} MiB")
 
 
+def depth(_):
+    random = np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as scratch:
+        np.save(data := Path(scratch, "data.npy"), random.standard_normal((64, 64, 28, 28), "f4"))
+        for blocks in (6, 12, 24, 48):
+            net = networks.Net()
+            x = net.input("x", ["batch", 64, 28, 28])
+            for _ in range(blocks):
+                x = net.op("Relu", net.op("Add", net.conv(net.op("Relu", net.conv(x, 64, 64)), 64, 64), x))
+            model, began = net.save(Path(scratch, "model.onnx"), {x: 4}), time.monotonic()
+            asked = ["-o", Path(scratch, "fixed.onnx"), "--calib", data, "--no-measure", "--max-error", "1000"]
+            peak, seconds = kernelscope("fix", model, *asked)[1], time.monotonic() - began
+            print(f"{blocks} blocks: {seconds:.0f} s, {seconds / blocks:.2f} s a block, {peak:.0f} MiB", flush=True)
+
+
 def feeds(file, most=None):
     arrays = {name: values[:most] for name, values in np.load(file).items()}
     labels = arrays.pop("labels", None)
@@ -64,12 +81,12 @@ def score(options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["memory", "score"])
+    parser.add_argument("what", choices=["memory", "depth", "score"])
     parser.add_argument("task", type=Path, nargs="?")
     parser.add_argument("files", type=Path, nargs="*")
     parser.add_argument("--most", type=int, help="score only the first samples")
     options = parser.parse_args()
-    {"memory": memory, "score": score}[options.what](options)
+    {"memory": memory, "depth": depth, "score": score}[options.what](options)
 
 
 if __name__ == "__main__":

@@ -152,7 +152,7 @@ class Candidates:
             document = loading.load(candidate.file, task.shapes)
             run = watching.watch(document, task.mode) if task.mode.gpu is not None else watching.watch(document)
             for dataset in missing:
-                is_reported = dataset is task.split.held_out or len(task.split.every) == 1
+                is_reported = task.split.needs_an_interval(dataset)
                 candidate.tallies[dataset] = task.evaluator.run(run, dataset, "checking", with_interval=is_reported)
         return total([candidate.tallies[dataset] for dataset in datasets])
 

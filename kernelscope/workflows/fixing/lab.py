@@ -120,7 +120,7 @@ class GpuLab:
     def tally(self, name: str, datasets: Sequence[Dataset]) -> Tally:
         tallies, split = self.engines[name].tallies, self._task.split
         for dataset in (dataset for dataset in datasets if dataset not in tallies):
-            is_reported = dataset is split.held_out or len(split.every) == 1
+            is_reported = split.needs_an_interval(dataset)
             tallies[dataset] = self.evaluator.tally(dataset, self._run(name, dataset), with_interval=is_reported)
         return total([tallies[dataset] for dataset in datasets])
 

@@ -25,11 +25,10 @@ from kernelscope.workflows.fixing import delivery, evaluation, journal, paths, r
 from kernelscope.workflows.fixing.clock import OutOfTime
 from kernelscope.workflows.fixing.evaluation import Candidate
 from kernelscope.workflows.fixing.lab import GpuLab, timed
-from kernelscope.workflows.fixing.racing import BASELINES, FP16, FP16_COPY, ORIGINAL, Racing, Timed
+from kernelscope.workflows.fixing.racing import BASELINES, DELIVERED, FIXED, FP16, FP16_COPY, ORIGINAL, Racing, Timed
 from kernelscope.workflows.fixing.request import FEWEST_BUILDS, FixRequest
 from kernelscope.workflows.fixing.search import Search
 
-FIXED = "fixed"
 WITHOUT_A_GPU = "Without a GPU, add --no-measure: it applies the edits, and does not time them."
 TIMING_ONLY = "No --calib data was given, so the new scales come from noise: the result is for timing only."
 NOISE_ONLY = "Without --calib data the accuracy was checked on noise alone, so the result is for timing only."
@@ -93,9 +92,7 @@ def _building_baselines(search: Search, lab: GpuLab, race: Racing) -> Iterator[N
 
 def _last_race(lab: GpuLab, race: Racing, machine: Machine, run: runs.Run) -> dict[str, Timed]:
     """A race of its own: the one that picked the winner would favour it."""
-    wanted = ((FP16, race.rival), (ORIGINAL, ORIGINAL), (FIXED, race.best))
-    sources = {name: trial for name, trial in wanted if trial and trial in lab.engines}
-    planned, built = [], {}
+    sources, planned, built = race.finalists, [], {}
     for name, trial in sources.items():
         lab.spent(trial)
         engine = lab.engines[trial]
@@ -165,7 +162,7 @@ def _keep(source: Path | None, target: Path) -> str | None:
 
 def _deliver(search: Search, lab: GpuLab, race: Racing, result: Fix, folder: Path) -> None:
     task = search.task
-    name = {"fixed": race.best, "unchanged": ORIGINAL, "keep-fp16": race.rival}.get(result.status)
+    name = race.finalists.get(DELIVERED.get(result.status, ""))
     raced = {one: lab.evaluation(one, time) for one, time in race.times.items()}
     nearest = sorted((one for one in raced.values() if one.scheme), key=lambda one: one.cost)
     shown = [*evaluation.front(raced.values()), raced[race.rival], raced[name or FP16]]
@@ -194,10 +191,7 @@ def _deliver(search: Search, lab: GpuLab, race: Racing, result: Fix, folder: Pat
 
 def _note_times(search: Search, lab: GpuLab, result: Fix, times: dict[str, Timed]) -> None:
     name = FP16 if search.task.normalized.is_float else ORIGINAL
-    original, delivered = (
-        times.get(name),
-        times.get({"unchanged": ORIGINAL, "keep-fp16": FP16}.get(result.status, FIXED)),
-    )
+    original, delivered = times.get(name), times.get(DELIVERED.get(result.status, FIXED))
     result.fp16_ms = times[FP16].latency_ms
     if original:
         result.original_ms, result.original_error = original.latency_ms, lab.tally(name, search.task.split.every).error
@@ -256,11 +250,8 @@ def finish(search: Search, machine: Machine, result: Fix) -> None:
                 progress.say(verdicts.STOPPED)
                 raise
             _holds(search, lab, race)
-            wanted = ((FP16, race.rival), (ORIGINAL, ORIGINAL), (FIXED, race.best))
-            times, result.interrupted = (
-                {name: race.times[one] for name, one in wanted if one in race.times and one},
-                True,
-            )
+            times = {name: race.times[one] for name, one in race.finalists.items() if one in race.times}
+            result.interrupted = True
             result.warnings.append(verdicts.stopped(task, stop))
         if race.best is None and (short := [one for one in race.failures.values() if one.kind == "out-of-memory"]):
             raise short[0]

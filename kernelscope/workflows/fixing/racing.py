@@ -18,6 +18,9 @@ from kernelscope.workflows.fixing.clock import Clock
 from kernelscope.workflows.fixing.moves import BlockTimes, Move, Spent, time_in
 
 FP16, FP16_COPY, ORIGINAL, STATIC, FINAL = "fp16", "fp16-copy", "original", "repair", "final"
+FIXED = "fixed"
+DELIVERED = {"fixed": FIXED, "unchanged": ORIGINAL, "keep-fp16": FP16}
+"""The finalist that each status stands for."""
 BASELINES = {
     FP16: "the model without Q/DQ",
     FP16_COPY: "the same, with FP16 in the file",
@@ -114,6 +117,12 @@ class Racing:
         """The fastest float engine that keeps the accuracy."""
         copy = self.times.get(FP16_COPY)
         return FP16_COPY if copy and copy.excess <= 1 and is_faster(copy, self.times[FP16]) else FP16
+
+    @property
+    def finalists(self) -> dict[str, str]:
+        """The engines of the last race, by the names that they have in it."""
+        wanted = {FP16: self.rival, ORIGINAL: ORIGINAL, FIXED: self.best}
+        return {name: trial for name, trial in wanted.items() if trial and trial in self.schemes}
 
     def scheme(self, name: str) -> Scheme:
         scheme = self.schemes[name]
@@ -253,7 +262,7 @@ class Racing:
 
     def mark_kept(self, status: Status) -> None:
         kept = self.scheme(self.best).choices.items() if self.best and status == "fixed" else None
-        delivered = {"fixed": self.best, "unchanged": ORIGINAL, "keep-fp16": self.rival}.get(status)
+        delivered = self.finalists.get(DELIVERED.get(status, ""))
         for trial in self.trials:
             answers = self.tested.get(trial.name)
             contributed = kept is not None and answers is not None and (not answers or bool(answers.items() & kept))

@@ -31,6 +31,10 @@ class Split:
             return (self.held_out,)
         return tuple(one for one in self.every if one.has_labels) or self.every
 
+    def needs_an_interval(self, dataset: Dataset) -> bool:
+        """Only where it is the one set that the metric is given for: a user's metric is called many times for it."""
+        return dataset is self.held_out or len(self.every) == 1
+
     def merged(self) -> "Split":
         """Once the samples that were kept back have failed a model, they steer too."""
         return replace(self, deciding=self.every, spare=(), held_out=None, is_merged=True)
