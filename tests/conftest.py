@@ -24,11 +24,16 @@ SLOW_TESTS = (
     "tests/reference/",
     "tests/graph/test_differential.py",
     "tests/graph/test_files.py::test_weights_over_2_gib",
+    "tests/graph/test_placement.py::test_tensorrt_rtx_builds",
     "tests/graph/test_pretrained.py",
     "tests/graph/test_random_graphs.py",
     "tests/readers/test_bad_input.py::test_fuzzed",
+    "tests/readers/test_pastes.py::test_each_change_alone",
+    "tests/readers/test_pastes.py::test_no_mixture",
+    "tests/report/test_commands.py::test_each_suggested_command_runs",
     "tests/test_docs.py::test_examples_run",
     "tests/workflows/test_fleet.py::test_on_a_dask_cluster",
+    "tests/workflows/test_never_wrong.py::test_the_reported_error_is_the_true_one",
 )
 
 settings.register_profile(
