@@ -64,10 +64,8 @@ def text_detector(data: Path, file: Path) -> Parts:
 
 
 TASKS: dict[str, Callable[[Path, Path], Parts]] = {
-    "resnet18": partial(classifier, "resnet18.a1_in1k"),
     "efficientnet-b0": partial(classifier, "efficientnet_b0.ra_in1k"),
     "mobilenetv3-small": partial(classifier, "mobilenetv3_small_100.lamb_in1k"),
-    "deit-tiny": partial(classifier, "deit_tiny_patch16_224.fb_in1k"),
     "minilm-embedder": embedder,
     "ppocr-detector": text_detector,
     "detr-resnet50": detector,
