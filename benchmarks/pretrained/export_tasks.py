@@ -65,7 +65,6 @@ def text_detector(data: Path, file: Path) -> Parts:
 
 TASKS: dict[str, Callable[[Path, Path], Parts]] = {
     "efficientnet-b0": partial(classifier, "efficientnet_b0.ra_in1k"),
-    "mobilenetv3-small": partial(classifier, "mobilenetv3_small_100.lamb_in1k"),
     "minilm-embedder": embedder,
     "ppocr-detector": text_detector,
     "detr-resnet50": detector,
