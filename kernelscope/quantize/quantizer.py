@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from kernelscope.graph.ir import files, pairs
 from kernelscope.graph.ir.document import Document, given
@@ -164,8 +165,8 @@ class Quantizer:
         """Makes the floats FP16, but for those that the data shows to be too large or too small."""
         form = self._form(scheme.smoothing)
         if form.extents is None:
-            wanted = dict.fromkeys(floats.tensors_to_measure(form.normalized.reference))
-            seen = {} if self._is_noise else self._gather(form, wanted)
+            reference = form.normalized.reference
+            seen = {} if self._is_noise else self._gather(form, dict.fromkeys(floats.tensors_to_measure(reference)))
             form.extents = {name: floats.Extent(one.largest, one.rms) for name, one in seen.items()}
         with files.handling(document.path):
             return floats.convert(document, "fp16", ranges=form.extents)
@@ -177,3 +178,7 @@ class Quantizer:
             with files.handling(document.path):
                 self._tune_weights(document, scheme)
         return Made(document, edits, origins, self.halve(document, scheme) if scheme.floats else [])
+
+    def unhalved(self, scheme: Scheme) -> Document:
+        """The scheme's model with its floats as they were given, for comparing schemes and finding their pairs."""
+        return self.make(replace(scheme, floats=None)).document

@@ -59,11 +59,11 @@ class Sensitivity:
         size = -(-len(tensors) // MOST_PROBES) or 1
         groups = [tensors[start : start + size] for start in range(0, len(tensors), size)]
         rough = sorted(zip(groups, self._each(groups), strict=True), key=lambda pair: -pair[1])
-        worst = [places for group, _ in rough[: MOST_PROBES // 2 // size] for places in group]
-        rest = [(places, cost / len(group)) for group, cost in rough[MOST_PROBES // 2 // size :] for places in group]
-        return sorted(
-            [*zip(worst, self._each([[one] for one in worst]), strict=True), *rest], key=lambda pair: -pair[1]
-        )
+        refined = MOST_PROBES // 2 // size
+        worst = [places for group, _ in rough[:refined] for places in group]
+        costs = list(zip(worst, self._each([[one] for one in worst]), strict=True))
+        costs += [(places, cost / len(group)) for group, cost in rough[refined:] for places in group]
+        return sorted(costs, key=lambda pair: -pair[1])
 
     def explained(self, calibration: Calibration) -> list[LayerCost]:
         """Every tensor, the worst first."""

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from math import sqrt
 from pathlib import Path
 
-import msgspec
-
 from kernelscope.graph import loading
 from kernelscope.graph.ir import describing, files
 from kernelscope.graph.ir.document import Document
@@ -99,7 +97,7 @@ class Candidates:
         if scheme not in self._steered:
             assert task.evaluator is not None
             task.evaluator.recording(task.split.steering)
-            run = watching.watch(task.quantizer.make(msgspec.structs.replace(scheme, floats=None)).document, task.mode)
+            run = watching.watch(task.quantizer.unhalved(scheme), task.mode)
             began = time.monotonic()
             self._steered[scheme] = task.evaluator.run(run, task.split.steering, "comparing remedies")
             each_s = (time.monotonic() - began) / len(task.split.steering)

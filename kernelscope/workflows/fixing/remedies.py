@@ -23,9 +23,7 @@ Proposal = tuple[str, Scheme]
 def _own_ranges(task: Task, candidates: Candidates, scheme: Scheme) -> Scheme:
     """Tensors that share a scale change together."""
     quantizer, sensitivity = task.quantizer, candidates.sensitivity(scheme)
-    tensors = [
-        one for one in places.places_of(quantizer.make(replace(scheme, floats=None)).document) if not one[0].is_weights
-    ]
+    tensors = [one for one in places.places_of(quantizer.unhalved(scheme)) if not one[0].is_weights]
     own = dict[str, Method]()
     limits = {method: quantizer.ranges(replace(scheme, ranges=method)) for method in get_args(Method)}
     worst = [one for one, _ in sensitivity.ranked(tensors)[:MOST_RETUNED]]

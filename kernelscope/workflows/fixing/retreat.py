@@ -4,8 +4,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
-from msgspec.structs import replace
-
 from kernelscope.graph.net import operators
 from kernelscope.graph.net.index import Net, Op
 from kernelscope.graph.placement.choices import DROPPED, QUESTIONS, Choices, Key
@@ -80,7 +78,7 @@ class Retreat:
         net, self._plan = self._normalized.net, task.quantizer.plan(scheme)
         self._ranges = task.quantizer.ranges(scheme)
         self._ops, self._paired = {op.name: op for op in net.ops}, _paired(net, self._plan)
-        tensors = places.places_of(task.quantizer.make(replace(scheme, floats=None)).document)
+        tensors = places.places_of(task.quantizer.unhalved(scheme))
         adds = {site.key.node for site in self._plan.sites if site.key.kind == "residual"}
         parts = [part for one in tensors for part in places.apart(one, adds)]
         inputs = {(node, position): (node, position, scale) for node, position, scale in self._paired}
@@ -150,9 +148,7 @@ class Retreat:
         scheme = self._scheme.choosing({key: one for step in self._steps[:sacrifices] for key, one in step.items()})
         while not task.kept_float:
             plan = task.quantizer.plan(scheme)
-            found = linting.examine(task.quantizer.make(replace(scheme, floats=None)).document, task.release)[
-                0
-            ].findings
+            found = linting.examine(task.quantizer.unhalved(scheme), task.release)[0].findings
             new = [fault for fault in found if fault.severity == "slow" and fault.id not in task.own_faults]
             ops = [self._ops[node] for fault in new for node in fault.onnx_nodes if node in self._ops]
             near = (nearest_multiplies(net, ops, forward=forward) for forward in (True, False))
