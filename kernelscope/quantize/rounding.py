@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from kernelscope.graph.ir.document import Array, Document
+from kernelscope.quantize import threads
 from kernelscope.quantize.layers import Layer
 from kernelscope.quantize.ranges import STEPS
 from kernelscope.quantize.statistics import Calibration
@@ -75,8 +76,7 @@ def scales_of(matrix: Array) -> Array:
     return scales
 
 
-def _nudged(layer: Layer, products: Array) -> Array:
-    matrix = layer.matrix()
+def _nudged(layer: Layer, matrix: Array, products: Array) -> Array:
     scales, (groups, outputs) = scales_of(matrix), matrix.shape[:2]
     steps = (matrix / scales).reshape(groups, outputs, -1)
     blocks = _integers(_in_blocks(steps).transpose(0, 2, 1).copy(), products.astype("f8"))
@@ -86,7 +86,7 @@ def _nudged(layer: Layer, products: Array) -> Array:
 
 def rounded(document: Document, layers: Sequence[Layer], calibration: Calibration) -> Iterator[tuple[Layer, Array]]:
     """The new weights of each layer whose input could be computed."""
-    readers, random = defaultdict(list), np.random.default_rng(0)
+    readers, randoms = defaultdict(list), defaultdict[str, np.random.Generator](lambda: np.random.default_rng(0))
     for layer in layers:
         readers[layer.input].append(layer)
     calibration = replace(calibration, dataset=calibration.dataset.part(0, MOST_SAMPLES))
@@ -95,11 +95,14 @@ def rounded(document: Document, layers: Sequence[Layer], calibration: Calibratio
     def key(layer: Layer) -> object:
         return layer.node if layer.is_conv else layer.input
 
-    for name, values, _ in calibration.tensors(document, readers, "measuring the layers' inputs"):
+    def add(name: str, values: Array, _: int) -> None:
         for shared, layer in {key(layer): layer for layer in readers[name]}.items():
-            rows = _in_blocks(_rows(layer, values, most, random))
+            rows = _in_blocks(_rows(layer, values, most, randoms[name]))
             products[shared] = rows.transpose(0, 2, 1) @ rows + products.get(shared, 0)
-    for number, layer in enumerate(layers, 1):
-        progress.step(f"rounding the weights, layer {number} of {len(layers)}")
-        if key(layer) in products and np.isfinite(products[key(layer)]).all():
-            yield layer, _nudged(layer, products[key(layer)])
+
+    calibration.visit(document, readers, "measuring the layers' inputs", add)
+    known = [layer for layer in layers if key(layer) in products and np.isfinite(products[key(layer)]).all()]
+    jobs = ((layer, layer.matrix(), products[key(layer)]) for layer in known)
+    for number, weights in enumerate(threads.mapped(lambda job: _nudged(*job), jobs)):
+        progress.step(f"rounding the weights, layer {number + 1} of {len(known)}")
+        yield known[number], weights

@@ -1,15 +1,16 @@
 """What tensors hold on a data set, gathered in one pass. Memory does not depend on the number of samples."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from math import isfinite, sqrt
 
 import numpy as np
 
 from kernelscope.graph.ir import runtime
 from kernelscope.graph.ir.document import Array, Document
-from kernelscope.graph.ir.runtime import Mode
-from kernelscope.quantize import evaluator
+from kernelscope.graph.ir.runtime import Feed, Mode
+from kernelscope.quantize import evaluator, threads
 from kernelscope.quantize.data.dataset import Dataset
 from kernelscope.quantize.padding import Padding
 
@@ -98,26 +99,38 @@ class Calibration:
     padding: Padding
     mode: Mode = runtime.QUICK
 
-    def tensors(self, document: Document, names: Iterable[str], doing: str) -> Iterator[tuple[str, Array, int]]:
-        """Each tensor of each batch, and how many of its values are padding set to zero. Padded tokens are cut out."""
+    def _real(self, name: str, found: Array, feed: Feed) -> tuple[Array, int]:
+        values, real = np.asarray(found, "f4"), self.padding.real(name, found.shape, feed)
+        if real is None:
+            return values, 0
+        if values.ndim == _TOKENS_RANK and not real.strides[-1]:
+            return values[real[..., 0]][None], 0
+        return np.where(real, values, np.float32(0)), real.size - int(np.count_nonzero(real))
+
+    def visit(
+        self, document: Document, names: Iterable[str], doing: str, work: Callable[[str, Array, int], None]
+    ) -> None:
+        """`work` gets each tensor, and how many of its values are padding set to zero. Padded tokens are cut out.
+
+        The tensors of a batch are worked on at once, and the batches in their order.
+        """
         if (run := runtime.tap(document, names, self.mode)) is None:
             return
         self.padding.learn(run)
+
+        def on(feed: Feed, tensor: tuple[str, Array]) -> None:
+            if isinstance(tensor[1], np.ndarray) and tensor[1].size:
+                work(tensor[0], *self._real(*tensor, feed))
+
         for batch in evaluator.batches(self.dataset, doing):
-            for name, found in run(batch.feed).items():
-                if isinstance(found, np.ndarray) and found.size:
-                    values, real = np.asarray(found, "f4"), self.padding.real(name, found.shape, batch.feed)
-                    if real is None:
-                        yield name, values, 0
-                    elif values.ndim == _TOKENS_RANK and not real.strides[-1]:
-                        yield name, values[real[..., 0]][None], 0
-                    else:
-                        yield name, np.where(real, values, np.float32(0)), real.size - int(np.count_nonzero(real))
+            list(threads.mapped(partial(on, batch.feed), run(batch.feed).items()))
 
     def gather(self, document: Document, axes: Mapping[str, int | None]) -> dict[str, Statistics]:
         """`axes` has each tensor's axis of channels, where those are wanted."""
         found: dict[str, Statistics] = {}
-        with np.errstate(all="ignore"):
-            for name, values, hidden in self.tensors(document, axes, "gathering statistics"):
-                found.setdefault(name, Statistics()).add(values, hidden, axes[name])
-        return found
+
+        def add(name: str, values: Array, hidden: int) -> None:
+            found.setdefault(name, Statistics()).add(values, hidden, axes[name])
+
+        self.visit(document, axes, "gathering statistics", add)
+        return {name: found[name] for name in axes if name in found}

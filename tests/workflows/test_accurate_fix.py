@@ -172,7 +172,8 @@ def test_the_time_limit_stops_a_remedy_that_has_begun(monkeypatch):
 
     monkeypatch.setattr(rounding, "_nudged", slowly)
     result = fixed("model.onnx", calib=models.samples(), time_limit=1000)
-    assert len(done) == 1 and result["status"] == "fixed" and "stopped early" in result["warnings"][0]
+    assert done and not any("rounded" in remedy["name"] for remedy in result["remedies"])
+    assert result["status"] == "fixed" and "stopped early" in result["warnings"][0]
 
 
 @pytest.mark.parametrize("harm", ["scale", "name", "size"])
