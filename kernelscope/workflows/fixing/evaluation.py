@@ -90,17 +90,20 @@ class Candidates:
         self._steered: dict[Scheme, Tally] = {}
         self._sensitivities: dict[object, Sensitivity] = {}
         self._folders = 0
+        # On a GPU a pass costs little beside making the model, and more samples steer more steadily.
+        self._steering = (task.split.steering,) if task.mode.gpu is None else task.split.deciding
 
     def steering(self, scheme: Scheme) -> Tally:
         """Quickly, and in FP32: good for comparing two schemes."""
         task = self._task
         if scheme not in self._steered:
             assert task.evaluator is not None
-            task.evaluator.recording(task.split.steering)
+            for dataset in self._steering:
+                task.evaluator.recording(dataset)
             run = watching.watch(task.quantizer.unhalved(scheme), task.mode)
             began = time.monotonic()
-            self._steered[scheme] = task.evaluator.run(run, task.split.steering, "comparing remedies")
-            each_s = (time.monotonic() - began) / len(task.split.steering)
+            self._steered[scheme] = total([task.evaluator.run(run, on, "comparing remedies") for on in self._steering])
+            each_s = (time.monotonic() - began) / sum(map(len, self._steering))
             task.clock.reserve_s = max(task.clock.reserve_s, 2 * each_s * sum(map(len, task.split.every)))
         return self._steered[scheme]
 

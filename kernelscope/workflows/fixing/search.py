@@ -63,13 +63,22 @@ class Search:
         has_edits = any(step.rounds for step in task.quantizer.plan(self.leading).split()[0])
         if task.asked.scheme or task.evaluator is None or task.split.scales is None or not has_edits:
             return
-        with task.clock.keeping_time(lambda: self._has_a_model):
+
+        def keep_to_the_share() -> None:
+            if share_of_the_time < 1 and task.clock.elapsed_s > share_of_the_time * (task.clock.limit_s or inf):
+                raise OutOfTime
+
+        def keep_time() -> None:
+            task.clock.check(has_a_model=self._has_a_model)
+            if self._has_a_model:  # until then, a remedy that has begun is finished
+                keep_to_the_share()
+
+        with progress.checking(keep_time):
             self._is_better("ranges by the maximum", self.leading, None)
             for name, scheme in remedies.proposals(task, self.candidates, lambda: self.leading):
                 if scheme != self.leading and self._is_better(name, scheme, self.leading):
                     self.leading = scheme
-                if share_of_the_time < 1 and task.clock.elapsed_s > share_of_the_time * (task.clock.limit_s or inf):
-                    raise OutOfTime
+                keep_to_the_share()
                 if not self._has_a_model and task.clock.elapsed_s > (task.clock.limit_s or inf) / 2:
                     return  # the rest of the time is needed for a retreat
 
