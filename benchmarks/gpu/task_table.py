@@ -14,6 +14,7 @@ import sys
 from pathlib import Path
 
 FIGURES = ("status", "gpu", "tensorrt", "builds", "minutes", "int8_share", "fp16_ms", "fixed_ms", "metric")
+TRIAL_FIGURES = ("name", "what", "latency_ms", "error", "build_s", "kept")
 
 
 def search(name, options):
@@ -30,11 +31,12 @@ def score(name, options):
     python, script = os.environ.get("KERNELSCOPE_PYTHON", sys.executable), Path(__file__).with_name("time_and_score.py")
     engines = [f"fp16={task}/model.onnx", f"modelopt={task}/modelopt.onnx", f"fixed={folder}/run/fixed.engine"]
     command = [python, script, task / "test.npz", *engines, "--engines", folder / "engines"]
-    command += ["--timing-cache", folder / "run/fixed.timing.cache"]
+    command += ["--timing-cache", timings] if (timings := folder / "run/fixed.timing.cache").exists() else []
     # An engine that fails has a row that says so.
     lines = subprocess.run(command, check=False, stdout=subprocess.PIPE, text=True).stdout.splitlines()
     result = json.loads((folder / "run/fix.json").read_text())
     row = {"task": name, **{key: result[key] for key in FIGURES}, "race": [json.loads(line) for line in lines]}
+    row["trials"] = [{key: trial[key] for key in TRIAL_FIGURES} for trial in result["trials"]]
     with (options.results / "table.jsonl").open("a") as table:
         print(json.dumps(row), file=table)
     print(json.dumps(row), flush=True)
