@@ -15,6 +15,7 @@ _VERBS: dict[Action, str] = {
     "cast-fp16": "Cast to FP16",
     "split-conv": "Divide the convolution",
     "conv-to-matmul": "Write the convolution as an INT8 MatMul",
+    "pick-early": "Pick the token earlier",
     "make-symmetric": "Make the pair symmetric INT8",
     "restore-activation": "Put the activation back",
     "correct-scale": "Correct the scale",

@@ -13,16 +13,9 @@ Slot = tuple[ir.Node, int]
 """An input of a node."""
 
 
-def _is_from_an_input(value: ir.Value) -> bool:
-    node = value.producer()
-    return any(_is_from_an_input(one) for one in node.inputs if one) if node else value.is_graph_input()
-
-
 def is_constant(document: Document, value: ir.Value | None) -> bool:
-    """The default of an input is none: the caller may give another value, which must keep its effect."""
-    if value is None or not document.is_constant(value):
-        return False
-    return document.fact(value).shape is not None and not _is_from_an_input(value)
+    """Of a known shape, and not an input's default."""
+    return value is not None and document.is_fixed(value) and document.fact(value).shape is not None
 
 
 def change(document: Document, slot: Slot, how: Callable[[Array], Array]) -> None:

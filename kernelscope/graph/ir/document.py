@@ -36,6 +36,11 @@ def given(node: ir.Node, position: int) -> ir.Value:
     return value
 
 
+def _is_from_an_input(value: ir.Value) -> bool:
+    node = value.producer()
+    return any(_is_from_an_input(one) for one in node.inputs if one) if node else value.is_graph_input()
+
+
 def _is_large(tensor: ir.TensorProtocol) -> bool:
     return isinstance(tensor, ir.LazyTensor | ir.ExternalTensor) and tensor.nbytes > wire.LARGE_BYTES
 
@@ -142,6 +147,10 @@ class Document:
             waiting += operands
             seen |= operands
         return True
+
+    def is_fixed(self, value: ir.Value) -> bool:
+        """A constant, but no input's default: the caller may give another value, which must keep its effect."""
+        return self.is_constant(value) and not _is_from_an_input(value)
 
     @cached_property
     def _names(self) -> set[str | None]:

@@ -11,7 +11,7 @@ from kernelscope.graph.ir.document import Document, given, input_of
 from kernelscope.graph.ir.forms import Form
 from kernelscope.graph.net import operators
 from kernelscope.graph.net.operators import DEQUANTIZE, QUANTIZE
-from kernelscope.graph.passes import floats, integer_operators, mending, rewrites
+from kernelscope.graph.passes import floats, integer_operators, mending, rewrites, selections
 from kernelscope.graph.placement.grids import INT8, Grid
 from kernelscope.model.edits import Action, Edit
 from kernelscope.support.errors import KernelscopeError
@@ -68,6 +68,8 @@ class _Editor:
             return "it gives no scale"
         if action == "cast-fp16" and node.graph is not document.graph:
             return "the node is inside a subgraph"
+        if action == "pick-early" and not selections.can_pick_early(document, node):
+            return "the node picks no token that could be picked earlier"
         return rewrites.obstacle(document, action, node)
 
     def mend(self, edits: Sequence[Edit]) -> None:
@@ -178,6 +180,8 @@ class _Editor:
             self.origins |= rewrites.split_convolution(document, self._nodes[edit.node], self._grid)
         for edit in of("conv-to-matmul"):
             rewrites.patches_to_matmul(document, self._nodes[edit.node], edit.scale or 0, self._grid)
+        for edit in of("pick-early"):
+            selections.pick_early(document, self._nodes[edit.node])
         if halves := {self._nodes[edit.node] for edit in of("cast-fp16")}:
             floats.retype(document, ir.DataType.FLOAT, ir.DataType.FLOAT16, halves.__contains__)
         if of("separate-pairs"):

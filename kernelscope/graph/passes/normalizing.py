@@ -13,7 +13,7 @@ from kernelscope.graph.ir.document import Document
 from kernelscope.graph.net import operators
 from kernelscope.graph.net.index import Net
 from kernelscope.graph.net.patterns import Patterns
-from kernelscope.graph.passes import editing
+from kernelscope.graph.passes import editing, selections
 from kernelscope.graph.placement import planning
 from kernelscope.graph.placement.choices import Choices
 from kernelscope.graph.placement.grids import Precision, grid_for
@@ -55,6 +55,7 @@ class Normalized:
 
     def __init__(self, given: Document, release: Release, precision: Precision = "int8") -> None:
         self.given, self.release = given, release
+        self.shortcuts: list[Edit] = []
         with files.handling(given.path):
             base, self.refusals = mended(given, release)
             own = describing.quantized_type(base)
@@ -87,6 +88,16 @@ class Normalized:
             document.name_nodes()
             document.infer()
             other._adopt(document)
+        return other
+
+    def shortened(self) -> "Normalized":
+        """A float model without the work that no output needs. `shortcuts` then has those edits."""
+        with files.handling(self.base.path):
+            edits = selections.edits(self.base) if self.is_float else []
+        if not edits:
+            return self
+        other = self.with_base(self.make(edits)[0])
+        other.shortcuts = edits
         return other
 
     @cached_property

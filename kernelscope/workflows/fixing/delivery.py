@@ -87,7 +87,7 @@ def _why_in_float(task: Task, scheme: Scheme, staged: Candidate, for_speed: Iter
 def note_scheme(task: Task, result: Fix, scheme: Scheme, staged: Candidate, for_speed: Iterable[Key] = ()) -> None:
     plan = task.quantizer.plan(scheme)
     repairs = dict.fromkeys(refusal.edit for refusal in task.normalized.refusals if refusal.edit)
-    result.edits = [*repairs, *staged.edits]
+    result.edits = [*repairs, *task.normalized.shortcuts, *staged.edits]
     result.left_out, result.dropped = ([step.edit for step in steps] for steps in (plan.split()[1], plan.dropped))
     result.in_float = _why_in_float(task, scheme, staged, for_speed)
     result.left_in_float = [node for group in result.in_float if group.why == FOR_ACCURACY for node in group.nodes]

@@ -64,15 +64,16 @@ def machine_for(asked: FixRequest, model: Model) -> Machine:
 def _building_baselines(search: Search, lab: GpuLab, race: Racing) -> Iterator[None]:
     """Meanwhile the CPU tries the remedies. On the GPU those would disturb the builder, so there they come first."""
     task, names = search.task, [FP16]
-    wants_a_copy = task.model.has_attention and task.model.floats == "fp32" and race.max_builds > FEWEST_BUILDS + 2
-    if lab.is_typed or wants_a_copy:
+    may_be_faster = task.normalized.shortcuts or (task.model.has_attention and task.model.floats == "fp32")
+    if lab.is_typed or (may_be_faster and race.max_builds > FEWEST_BUILDS + 2):
         plain = task.normalized.reference.copy()
         with progress.showing("Making an FP16 copy", lasting=True):
             if lab.is_typed:
                 kept = task.quantizer.halve(plain, msgspec.structs.replace(task.start, smoothing="none"))
             else:  # measuring every tensor takes minutes, and a copy whose outputs are off just loses the race
                 kept = floats.convert(plain, "fp16")
-        lab.baselines[FP16 if lab.is_typed else FP16_COPY] = replace(search.candidates.save(plain), in_fp32=kept)
+        saved = replace(search.candidates.save(plain), edits=task.normalized.shortcuts, in_fp32=kept)
+        lab.baselines[FP16 if lab.is_typed else FP16_COPY] = saved
         names += [] if lab.is_typed else [FP16_COPY]
     names += [] if task.normalized.is_float or task.is_refused else [ORIGINAL]
     if task.mode.gpu is not None:
@@ -129,7 +130,7 @@ def _float_model(search: Search, lab: GpuLab, name: str) -> Candidate:
         return delivery.as_given(task, search.candidates)
     plain = task.normalized.reference.copy()
     floats.convert(plain, task.model.floats)
-    return search.candidates.save(plain)
+    return replace(search.candidates.save(plain), edits=task.normalized.shortcuts)
 
 
 def _note_surprises(search: Search, lab: GpuLab, name: str, result: Fix) -> None:
@@ -179,6 +180,7 @@ def _deliver(search: Search, lab: GpuLab, race: Racing, result: Fix, folder: Pat
             )
         else:
             staged = delivery.as_given(task, search.candidates) if name == ORIGINAL else _float_model(search, lab, name)
+            result.edits = staged.edits
         delivery.note_accuracy(task, result, lab.tally(name, task.split.every), lab.tally(name, task.split.reported))
         _note_surprises(search, lab, name, result)
         delivery.deliver(task, result, staged, engine.scheme, front)

@@ -22,7 +22,8 @@ FP8_NOT_TIMED = "FP8's accuracy was checked on the CPU, with the pairs' arithmet
 
 
 def _has_changes(task: Task) -> bool:
-    return bool(task.normalized.refusals or task.start.floats or task.quantizer.plan(task.start).split()[0])
+    normalized, start = task.normalized, task.start
+    return bool(normalized.refusals or normalized.shortcuts or start.floats or task.quantizer.plan(start).split()[0])
 
 
 def _every(search: Search, one: Evaluation) -> Tally | None:

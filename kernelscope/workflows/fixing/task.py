@@ -100,7 +100,7 @@ def read_model(asked: FixRequest) -> Model:
 def _normalized(asked: FixRequest, start: Scheme, release: Release, shapes: Shapes) -> Normalized:
     normalized = Normalized(loading.load(asked.build.model, shapes), release, start.precision)
     stop_if_beyond_repair(asked.build.model, release, normalized.refusals)
-    return normalized
+    return normalized.shortened()
 
 
 def _kept_float(asked: FixRequest, normalized: Normalized) -> Choices:

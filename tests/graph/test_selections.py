@@ -1,0 +1,112 @@
+"""A token is picked before the layers that treat each token alone."""
+
+import numpy as np
+import onnx
+import pytest
+
+from kernelscope.graph import loading
+from kernelscope.graph.ir import files
+from kernelscope.graph.passes import editing
+from kernelscope.graph.passes.normalizing import Normalized
+from kernelscope.model.edits import Edit
+from kernelscope.toolchain import versions
+from tests.networks import Net
+from tests.onnx_checks import build_faults, evaluator, fixed
+
+WIDTH, TOKENS, END = 32, 6, np.iinfo("i8").max
+
+
+def gather(index, axis=1):
+    return lambda net, x: (net.op("Gather", x, net.constant(index, "i8"), axis=axis), 2 + np.ndim(index))
+
+
+def cut(*numbers):
+    return lambda net, x: (net.op("Slice", x, *(net.constant([number], "i8") for number in numbers)), 3)
+
+
+def spelled_out_norm(net, x, axis=-1):
+    centred = net.op("Sub", x, net.op("ReduceMean", x, axes=[axis]))
+    power = net.op("ReduceMean", net.op("Pow", centred, net.constant(2)), axes=[axis])
+    return net.op("Div", centred, net.op("Sqrt", net.op("Add", power, net.constant(1e-5))))
+
+
+def classifier(path, pick=None, last=lambda net, x: net.norm(x, WIDTH), also=lambda x: {}):
+    """`gate` has one value for each token, or one for all: its length is dynamic."""
+    net = Net(opset=17)
+    x, gate = net.input("x", ["batch", "tokens", WIDTH]), net.input("gate", ["batch", "gates", 1])
+    x = net.norm(net.op("Add", net.linear(net.attention(x, WIDTH), WIDTH, WIDTH), x), WIDTH)
+    hidden = net.op("Mul", net.silu(net.linear(x, WIDTH, 64)), gate)
+    x = last(net, net.op("Add", net.linear(hidden, 64, WIDTH), x))
+    picked, rank = (pick or gather(0))(net, x)
+    return net.save(path, {picked: rank, **also(x)})
+
+
+def feed(batch=2, tokens=TOKENS, gates=None):
+    random = np.random.default_rng(tokens)
+    shapes = {"x": (batch, tokens, WIDTH), "gate": (batch, gates or tokens, 1)}
+    return {name: random.standard_normal(shape, "f4") for name, shape in shapes.items()}
+
+
+def shortened(path):
+    document = loading.load(path, {name: list(values.shape) for name, values in feed().items()})
+    return Normalized(document, versions.NEWEST).shortened()
+
+
+def rows(normalized):
+    """Of each multiply that has weights."""
+    net = normalized.net
+    return [net.shape(op.output)[1] for op in net.multiplies if op.operands[1].tensor in net.constants]
+
+
+@pytest.mark.parametrize("last", [lambda net, x: net.norm(x, WIDTH), spelled_out_norm])
+@pytest.mark.parametrize("pick", [gather(0), gather(-1), gather([0], -2), cut(0, 1, 1), cut(-1, END, -2, 1)])
+def test_the_outputs_stay_at_every_size_and_only_one_token_is_computed(tmp_path, pick, last):
+    made = shortened(given := classifier(tmp_path / "model.onnx", pick, last))
+    assert rows(made) == [TOKENS] * 3 + [1] * 3
+    files.save(made.base, path := tmp_path / "short.onnx")
+    onnx.checker.check_model(path, full_check=True)
+    for inputs in (feed(), feed(3, 9), feed(1, 1), feed(gates=1)):
+        np.testing.assert_allclose(*(evaluator(file).run(None, inputs)[0] for file in (path, given)), atol=1e-5)
+    assert not shortened(path).shortcuts
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"pick": gather(2)},
+        {"pick": gather([0, 1])},
+        {"pick": gather(0, axis=2)},
+        {"pick": cut(0, 2, 1)},
+        {"pick": cut(-1, -END, 1, -1)},
+        {"also": lambda x: {x: 3}},
+        {"last": lambda net, x: spelled_out_norm(net, x, axis=1)},
+        {"last": lambda net, x: net.op("Softmax", x, axis=1)},
+        {"last": lambda net, x: net.op("LayerNormalization", x, net.constant(np.ones((TOKENS, WIDTH))), axis=1)},
+    ],
+)
+def test_nothing_changes_where_other_tokens_count(tmp_path, changes):
+    made = shortened(classifier(tmp_path / "model.onnx", **changes))
+    assert not made.shortcuts and rows(made) == [TOKENS] * 6
+
+
+def test_an_index_that_the_caller_may_replace_is_left_alone(tmp_path):
+    def pick(net, x):
+        return net.op("Gather", x, net.input(net.constant(0, "i8"), [], onnx.TensorProto.INT64), axis=1), 2
+
+    assert not shortened(classifier(tmp_path / "model.onnx", pick)).shortcuts
+
+
+def test_the_edit_is_refused_at_another_node(tmp_path):
+    document = loading.load(classifier(tmp_path / "model.onnx"))
+    with pytest.raises(editing.CannotApply, match="picks no token"):
+        editing.apply(document, [Edit(action="pick-early", node="/n0/MatMul")])
+
+
+def test_fix_lists_the_edit_and_tensorrt_builds_the_result(tmp_path):
+    model, output = classifier(tmp_path / "model.onnx"), tmp_path / "fixed.onnx"
+    np.savez(data := tmp_path / "calib.npz", **feed(batch=64))
+    result = fixed(model, output, calib=data, max_error=0.2)
+    assert [edit["action"] for edit in result["edits"]].count("pick-early") == 1
+    assert result["status"] == "fixed" and result["int8_nodes"] and not result["remaining"]
+    assert fixed(output, tmp_path / "again.onnx", calib=data, max_error=0.2)["status"] == "unchanged"
+    assert not build_faults(output)
