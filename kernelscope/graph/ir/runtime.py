@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -49,19 +50,27 @@ def _onnxruntime(path: Path) -> Any:
 
 
 def quickest(path: Path, gpu: int) -> Mode:
-    """On that GPU, if ONNX Runtime has a provider for it that starts."""
+    """On that GPU, if ONNX Runtime has a provider for it that works."""
     onnxruntime = _onnxruntime(path)
     if _CUDA not in onnxruntime.get_available_providers():
         return QUICK
     onnxruntime.set_default_logger_severity(_FATAL_ONLY)
     getattr(onnxruntime, "preload_dlls", list)()  # finds the CUDA libraries that pip installed
-    values = [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1]) for name in "xy"]
-    graph = onnx.helper.make_graph([onnx.helper.make_node("Relu", ["x"], ["y"])], "test", values[:1], values[1:])
-    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 13)], ir_version=8)
+    # The provider starts without cuDNN and cuBLAS, so a convolution and a matrix multiply have to run.
+    helper, ones = onnx.helper, np.ones((1, 1, 2, 2), "f4")
+    x, w, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ones.shape) for name in "xwy")
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["h"]),
+        helper.make_node("Conv", ["h", "w"], ["y"], pads=[0, 0, 1, 1]),
+    ]
+    graph = helper.make_graph(nodes, "test", [x, w], [y])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
     try:
-        return Mode(True, gpu) if Session(model.SerializeToString(), path, Mode(True, gpu)).uses_a_gpu else QUICK
+        session = Session(model.SerializeToString(), path, Mode(True, gpu))
+        session.run({"x": ones, "w": ones})
     except CannotRun:
         return QUICK
+    return Mode(True, gpu) if session.uses_a_gpu else QUICK
 
 
 class Session:
