@@ -1,5 +1,8 @@
 """A token is picked before the layers that treat each token alone."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -110,3 +113,12 @@ def test_fix_lists_the_edit_and_tensorrt_builds_the_result(tmp_path):
     assert result["status"] == "fixed" and result["int8_nodes"] and not result["remaining"]
     assert fixed(output, tmp_path / "again.onnx", calib=data, max_error=0.2)["status"] == "unchanged"
     assert not build_faults(output)
+
+
+def test_the_fp16_engine_to_beat_picks_early_too(run, fake_gpu):
+    np.savez("calib.npz", **feed(batch=64))
+    options = ["--calib", "calib.npz", "--batch", "8", "--max-error", "0.2", "--duration", "0.1", "--run", "run"]
+    result = run("fix", classifier("model.onnx"), "-o", "fixed.onnx", *options, "--format", "json").json
+    assert result["status"] == "fixed" and result["edits"][0]["action"] == "pick-early"
+    copy = json.loads(Path("run/trials/fp16-copy/engine.json").read_text())
+    assert [edit["action"] for edit in copy["variant"]["edits"]] == ["pick-early"]
