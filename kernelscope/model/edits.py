@@ -6,7 +6,7 @@ from msgspec import Struct
 
 Action = Literal[
     "add-pair", "remove-pair", "share-scale", "separate-pairs", "fold-batchnorm", "cast-fp16", "split-conv",
-    "conv-to-matmul", "pick-early", "remove-unused", "name-kernel",
+    "conv-to-matmul", "pick-early", "gelu-to-tanh", "remove-unused", "name-kernel",
     "make-symmetric", "restore-activation", "correct-scale", "fold-constant", "replace-operator", "widen-floats",
 ]  # fmt: skip
 ScaleSource = Literal["model", "data", "bound", "weights"]

@@ -11,7 +11,7 @@ from kernelscope.graph.ir.document import Document, given, input_of
 from kernelscope.graph.ir.forms import Form
 from kernelscope.graph.net import operators
 from kernelscope.graph.net.operators import DEQUANTIZE, QUANTIZE
-from kernelscope.graph.passes import floats, integer_operators, mending, rewrites, selections
+from kernelscope.graph.passes import floats, gelus, integer_operators, mending, rewrites, selections
 from kernelscope.graph.placement.grids import INT8, Grid
 from kernelscope.model.edits import Action, Edit
 from kernelscope.support.errors import KernelscopeError
@@ -64,12 +64,14 @@ class _Editor:
             return "the node has no such input"
         if action == "add-pair" and not edit.scale and not document.is_constant(self._input(edit), any_size=True):
             return "it gives no scale"
-        if action in ("share-scale", "conv-to-matmul") and not edit.scale:
+        if action == "share-scale" and not edit.scale:
             return "it gives no scale"
         if action == "cast-fp16" and node.graph is not document.graph:
             return "the node is inside a subgraph"
         if action == "pick-early" and not selections.can_pick_early(document, node):
             return "the node picks no token that could be picked earlier"
+        if action == "gelu-to-tanh" and not gelus.is_gelu(document, node):
+            return "the node is not the Erf of a GELU"
         return rewrites.obstacle(document, action, node)
 
     def mend(self, edits: Sequence[Edit]) -> None:
@@ -178,10 +180,13 @@ class _Editor:
                 raise CannotApply(document, edit, "no transposed convolution stands directly before the node")
         for edit in of("split-conv"):
             self.origins |= rewrites.split_convolution(document, self._nodes[edit.node], self._grid)
-        for edit in of("conv-to-matmul"):
-            rewrites.patches_to_matmul(document, self._nodes[edit.node], edit.scale or 0, self._grid)
+        for edit in of("gelu-to-tanh"):
+            gelus.write_with_tanh(document, self._nodes[edit.node])
         for edit in of("pick-early"):
+            document.prune()  # a node that nothing reads would still count as a reader of every token
             selections.pick_early(document, self._nodes[edit.node])
+        for edit in of("conv-to-matmul"):
+            rewrites.patches_to_matmul(document, self._nodes[edit.node], edit.scale, self._grid)
         if halves := {self._nodes[edit.node] for edit in of("cast-fp16")}:
             floats.retype(document, ir.DataType.FLOAT, ir.DataType.FLOAT16, halves.__contains__)
         if of("separate-pairs"):

@@ -1,7 +1,7 @@
 """One model, made acceptable to TensorRT, from which any number of placements can be made."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 import onnx_ir as ir
@@ -13,7 +13,7 @@ from kernelscope.graph.ir.document import Document
 from kernelscope.graph.net import operators
 from kernelscope.graph.net.index import Net
 from kernelscope.graph.net.patterns import Patterns
-from kernelscope.graph.passes import editing, selections
+from kernelscope.graph.passes import editing, shortcuts
 from kernelscope.graph.placement import planning
 from kernelscope.graph.placement.choices import Choices
 from kernelscope.graph.placement.grids import Precision, grid_for
@@ -90,10 +90,11 @@ class Normalized:
             other._adopt(document)
         return other
 
-    def shortened(self) -> "Normalized":
-        """A float model without the work that no output needs. `shortcuts` then has those edits."""
+    def shortened(self, spared: Collection[str] = ()) -> "Normalized":
+        """A float model in its fastest form, but for the nodes in `spared`. `shortcuts` then has those edits."""
         with files.handling(self.base.path):
-            edits = selections.edits(self.base) if self.is_float else []
+            found = shortcuts.find(self.base, self.net, self.patterns, self.release) if self.is_float else ()
+            edits = [edit for edit in found if edit.node not in spared]
         if not edits:
             return self
         other = self.with_base(self.make(edits)[0])

@@ -110,8 +110,8 @@ def split_convolution(document: Document, split: ir.Node, grid: Grid) -> dict[st
     return origins
 
 
-def patches_to_matmul(document: Document, convolution: ir.Node, scale: float, grid: Grid) -> None:
-    """Each patch becomes a row. The result is laid out as the convolution's was."""
+def patches_to_matmul(document: Document, convolution: ir.Node, scale: float | None, grid: Grid) -> None:
+    """Each patch becomes a row. The result is laid out as the convolution's was. Without a scale, it is in float."""
     image, name = pairs.unquantized(document, given(convolution, 0)), convolution.name
     _, channels, height, width = document.fact(image).shape or []
     count, _, high, wide = document.fact(given(convolution, 1)).shape or []
@@ -125,12 +125,11 @@ def patches_to_matmul(document: Document, convolution: ir.Node, scale: float, gr
         return step("Reshape", value, document.add_constant(f"{name}_shape", np.array([0, *shape], "i8")))
 
     tiles = step("Transpose", reshaped(image, channels, rows, high, columns, wide), perm=[0, 2, 4, 1, 3, 5])
-    patches = pairs.activation_pair(
-        document, convolution, reshaped(tiles, rows * columns, weights[0].size), scale, grid
-    )
+    patches = reshaped(tiles, rows * columns, weights[0].size)
+    if scale:
+        patches = pairs.activation_pair(document, convolution, patches, scale, grid)
     product = step("MatMul", patches, document.add_constant(f"{name}_weight", weights.reshape(count, -1).T))
-    multiply = product.producer()
-    assert multiply is not None
-    pairs.quantize_weights(document, multiply, 1, grid, None if scales is None else partial(np.asarray, scales))
+    if scale and (multiply := product.producer()):
+        pairs.quantize_weights(document, multiply, 1, grid, None if scales is None else partial(np.asarray, scales))
     tokens = step("Add", product, document.add_constant(f"{name}_bias", bias.astype(weights.dtype)))
     document.supplant(convolution.outputs[0], reshaped(step("Transpose", tokens, perm=[0, 2, 1]), count, rows, columns))

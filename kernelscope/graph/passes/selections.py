@@ -11,9 +11,7 @@ import onnx_ir as ir
 
 from kernelscope.graph.ir.document import Document, given, input_of
 from kernelscope.graph.net import operators
-from kernelscope.model.edits import Edit
 
-WHY = "the layers before it compute tokens that nothing reads"
 _ELEMENTWISE = (operators.POINTWISE - {"BatchNormalization"}) | {"Identity", "Cast", "Sum"}
 _END = np.iinfo("i4").max
 """TensorRT 8 reads indices as 32 bits."""
@@ -97,11 +95,6 @@ def _worthwhile(document: Document, node: ir.Node) -> tuple[_Pick, list[ir.Node]
 
 def can_pick_early(document: Document, node: ir.Node) -> bool:
     return _worthwhile(document, node) is not None
-
-
-def edits(document: Document) -> list[Edit]:
-    picks = (node for node in document.graph if can_pick_early(document, node))
-    return [Edit(action="pick-early", node=node.name, why=WHY) for node in picks]
 
 
 def pick_early(document: Document, picking: ir.Node) -> None:

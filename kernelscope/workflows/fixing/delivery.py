@@ -184,6 +184,6 @@ def deliver(task: Task, result: Fix, staged: Candidate, scheme: Scheme | None, f
             op.name: "float" if op.name in in_float or not staged.int8_nodes else scheme.precision
             for op in net.multiplies
         }
-        saved = SchemeFile(graph=schemes.fingerprint(net), scheme=scheme, others=others, multiplies=multiplies)
+        saved = SchemeFile(graph=task.fingerprint, scheme=scheme, others=others, multiplies=multiplies)
         if target := paths.scheme_to_write(task.asked):
             write_atomically(target, documents.as_json(msgspec.to_builtins(saved)))

@@ -48,6 +48,7 @@ class Task:
     request: Request
     shapes: Shapes
     normalized: Normalized
+    fingerprint: str
     reference: Reference
     padding: Padding
     evaluator: Evaluator | None
@@ -100,7 +101,7 @@ def read_model(asked: FixRequest) -> Model:
 def _normalized(asked: FixRequest, start: Scheme, release: Release, shapes: Shapes) -> Normalized:
     normalized = Normalized(loading.load(asked.build.model, shapes), release, start.precision)
     stop_if_beyond_repair(asked.build.model, release, normalized.refusals)
-    return normalized.shortened()
+    return normalized
 
 
 def _kept_float(asked: FixRequest, normalized: Normalized) -> Choices:
@@ -149,7 +150,8 @@ def prepare(
     )
     normalized = _normalized(asked, start, release, asked.build.shapes)
     paths.check(asked, normalized.given.weight_files)
-    if graph and graph != schemes.fingerprint(normalized.net):
+    fingerprint = schemes.fingerprint(normalized.net)
+    if graph and graph != fingerprint:
         raise KernelscopeError(
             f"{asked.scheme} was made for another graph than that of {model.path}.\nLeave out --scheme to search anew."
         )
@@ -166,6 +168,8 @@ def prepare(
     request, shapes, warnings = on_gpu.fitted(request, model, given, scratch)
     if any(-1 in spec.shape for spec in model.inputs):  # sizes decide what suits INT8
         normalized = _normalized(asked, start, release, shapes)
+    kept = _kept_float(asked, normalized)
+    normalized = normalized.shortened(spared={key.node for key in (*kept, *start.choices)})
     if machine:
         calibration, evaluation = (one and opening.at_most(one, shapes) for one in (calibration, evaluation))
     noise = opening.noise_for(reference.inputs, shapes)
@@ -189,7 +193,6 @@ def prepare(
     scales = parts.scales or (noise if machine else None)
     quantizer = Quantizer(normalized, Calibration(scales, padding, mode) if scales else None, scratch)
 
-    kept = _kept_float(asked, normalized)
     start = msgspec.structs.replace(
         start.choosing(kept),
         precision=normalized.precision,
@@ -203,6 +206,6 @@ def prepare(
             "scales of its new pairs must come from data.\nGive samples of its input with --calib DATA.npy."
         )
     return Task(
-        asked, model, request, shapes, normalized, reference, padding, evaluator, parts, Bound.of(asked, metric),
-        quantizer, start, kept, mode, clock, scratch, warnings if machine else [],
+        asked, model, request, shapes, normalized, fingerprint, reference, padding, evaluator, parts,
+        Bound.of(asked, metric), quantizer, start, kept, mode, clock, scratch, warnings if machine else [],
     )  # fmt: skip

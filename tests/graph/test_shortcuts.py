@@ -1,4 +1,4 @@
-"""A token is picked before the layers that treat each token alone."""
+"""The faster forms of a float model compute what it did."""
 
 import json
 from pathlib import Path
@@ -14,7 +14,7 @@ from kernelscope.graph.passes.normalizing import Normalized
 from kernelscope.model.edits import Edit
 from kernelscope.toolchain import versions
 from tests.networks import Net
-from tests.onnx_checks import build_faults, evaluator, fixed
+from tests.onnx_checks import build_faults, error_between, evaluator, feeders, fixed, samples_for
 
 WIDTH, TOKENS, END = 32, 6, np.iinfo("i8").max
 
@@ -122,3 +122,69 @@ def test_the_fp16_engine_to_beat_picks_early_too(run, fake_gpu):
     assert result["status"] == "fixed" and result["edits"][0]["action"] == "pick-early"
     copy = json.loads(Path("run/trials/fp16-copy/engine.json").read_text())
     assert [edit["action"] for edit in copy["variant"]["edits"]] == ["pick-early"]
+
+
+def half(net, x):
+    return net.op("Mul", x, net.constant(0.5))
+
+
+GELUS = [
+    lambda net, x, gate: half(net, net.op("Mul", x, gate)),
+    lambda net, x, gate: net.op("Mul", half(net, x), gate),
+    lambda net, x, gate: net.op("Mul", net.op("Mul", net.constant(0.5), gate), x),
+]
+
+
+def vision_transformer(product=GELUS[0], scaling=("Div", 2**0.5), one=1, batch=2):
+    net = Net(opset=17)
+    patches = net.conv(net.input("x", [batch, 3, 16, 16]), 3, WIDTH, size=8, stride=8)
+    x = net.op("Transpose", net.op("Reshape", patches, net.constant([0, WIDTH, 4], "i8")), perm=[0, 2, 1])
+    x = net.norm(net.op("Add", net.attention(x, WIDTH), x), WIDTH)
+    for _ in range(2):
+        hidden = net.linear(x, WIDTH, 64)
+        gate = net.op("Add", net.op("Erf", net.op(scaling[0], hidden, net.constant(scaling[1]))), net.constant(one))
+        x = net.op("Add", net.linear(product(net, hidden, gate), 64, WIDTH), x)
+    return net.save("model.onnx", {gather(0)(net, x)[0]: 2})
+
+
+def actions(release="8.6"):
+    made = Normalized(loading.load(Path("model.onnx")), versions.chosen(release)).shortened()
+    files.save(made.base, Path("short.onnx"))
+    onnx.checker.check_model("short.onnx", full_check=True)
+    return [edit.action for edit in made.shortcuts]
+
+
+@pytest.mark.parametrize("scaling", [("Div", 2**0.5), ("Div", 1.4140625), ("Mul", 0.5**0.5)])
+@pytest.mark.parametrize("product", GELUS)
+def test_for_tensorrt_8_a_gelu_gets_a_tanh_and_patches_a_matmul(product, scaling):
+    vision_transformer(product, scaling)
+    assert actions() == ["conv-to-matmul", "gelu-to-tanh", "gelu-to-tanh", "pick-early"]
+    assert not feeders("short.onnx", "Erf") and not feeders("short.onnx", "Conv")
+    assert 0 < error_between("model.onnx", "short.onnx") < 5e-4
+    assert actions("10") == ["pick-early"]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"scaling": ("Div", 2)},
+        {"scaling": ("Mul", 2**0.5)},
+        {"one": 2},
+        {"product": lambda net, x, gate: net.op("Mul", x, gate)},
+        {"product": lambda net, x, gate: half(net, net.op("Mul", net.op("Relu", x), gate))},
+        {"product": lambda net, x, gate: net.op("Add", half(net, net.op("Mul", x, gate)), gate)},
+    ],
+)
+def test_what_only_resembles_a_gelu_stays(changes):
+    vision_transformer(**changes)
+    assert "gelu-to-tanh" not in actions() and error_between("model.onnx", "short.onnx") < 1e-5
+
+
+def test_a_node_that_is_kept_in_float_keeps_its_form_and_so_it_does_with_the_scheme():
+    options = {"tensorrt": "8.6", "calib": samples_for(vision_transformer(batch="batch")), "max_error": 0.2}
+    assert "/n0/Conv/MatMul" in fixed("model.onnx", **options)["int8_nodes"] and not feeders("fixed.onnx", "Conv")
+    fixed("model.onnx", "kept.onnx", keep_float=["Conv"], **options)
+    fixed("model.onnx", "again.onnx", scheme="kept.scheme.json", **options)
+    assert feeders("kept.onnx", "Conv") and Path("again.onnx").read_bytes() == Path("kept.onnx").read_bytes()
+    assert fixed("model.onnx", "newer.onnx", scheme="fixed.scheme.json", **options | {"tensorrt": "10"})["int8_nodes"]
+    assert not build_faults("fixed.onnx")
