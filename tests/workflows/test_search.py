@@ -105,6 +105,18 @@ def test_a_trial_that_is_fast_but_wrong_is_not_kept():
     assert found.best == "trial-2" and "fp16" not in found.scheme("trial-2").choices.values()
 
 
+def test_the_gpu_slowing_down_does_not_make_an_earlier_engine_look_faster_than_the_winner():
+    class Slowing(RecordedLab):
+        factor = 1.0
+
+        def race(self, names):
+            self.factor *= 1.3 if "final" in names and self.factor == 1 else 1
+            return {name: Timed(one.latency_ms * self.factor, 0) for name, one in super().race(names).items()}
+
+    found = searched(Slowing("bert", {"final": Timed(9, 0)}), max_builds=6, rebuilds=True)
+    assert found.best == "trial-2" == min(found.times, key=lambda name: found.times[name].latency_ms)
+
+
 @pytest.mark.parametrize("trouble", [{"failures": ["repair"]}, {"times": {"repair": Timed(0.4, 0, 0.3, 9)}}])
 def test_a_repair_that_fails_or_breaks_the_bound_leaves_layers_in_float(trouble):
     recorded = RecordedLab("bert", **trouble)

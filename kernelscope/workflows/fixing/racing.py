@@ -259,6 +259,16 @@ class Racing:
                 )
                 if wins and times[FINAL].excess <= 1:
                     self.best = FINAL
+        self._settle_doubts()
+
+    def _settle_doubts(self) -> None:
+        """Clocks drift between races, so the engines that seem faster than the winner are timed beside it again."""
+        best = self.best or FP16
+        within = (name for name, time in self.times.items() if self.schemes[name] and time.excess <= 1)
+        if doubts := [name for name in within if is_faster(self.times[name], self.times[best])]:
+            times = self._race(best, *doubts)
+            if is_faster(times[fastest := min(doubts, key=lambda name: times[name].latency_ms)], times[best]):
+                self.best = fastest
 
     def mark_kept(self, status: Status) -> None:
         kept = self.scheme(self.best).choices.items() if self.best and status == "fixed" else None
