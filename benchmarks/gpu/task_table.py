@@ -13,6 +13,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+
+from kernelscope.graph import loading
+from kernelscope.graph.ir import files
+from kernelscope.graph.passes.normalizing import Normalized
+from kernelscope.toolchain import versions
+
+BATCH, TENSORRT = 32, "8.6"
 FIGURES = ("status", "gpu", "tensorrt", "builds", "minutes", "int8_share", "fp16_ms", "fixed_ms", "metric")
 TRIAL_FIGURES = ("name", "what", "latency_ms", "error", "build_s", "kept")
 
@@ -20,20 +28,42 @@ TRIAL_FIGURES = ("name", "what", "latency_ms", "error", "build_s", "kept")
 def search(name, options):
     task, folder = options.tasks / name, options.results / name
     command = [sys.executable, "-m", "kernelscope", "fix", task / "model.onnx", "-o", folder / "fixed.onnx"]
-    command += ["--calib", task / "calibration.npz", "--max-drop", "0.01", "--batch", "32", "--cuda-graph"]
-    command += ["--max-builds", "8", "--time-limit", options.time_limit, "--duration", "0.5", "--run", folder / "run"]
+    command += ["--calib", task / "calibration.npz", "--max-drop", "0.01", "--batch", str(BATCH), "--cuda-graph"]
+    command += ["--max-builds", options.max_builds, "--time-limit", options.time_limit]
+    command += ["--duration", "0.5", "--run", folder / "run"]
     command += ["--tactic-sources", options.tactic_sources] if options.tactic_sources else []
     subprocess.run([*command, "--format", "json"], check=True, stdout=subprocess.DEVNULL)
 
 
-def score(name, options):
+def reformed(task, target):
+    """The float model in the faster forms that `fix` gives it, if there are any. It shows what INT8 itself wins."""
+    with np.load(task / "test.npz") as data:
+        shapes = {name: [BATCH, *data[name].shape[1:]] for name in data if name != "labels"}
+    model = Normalized(loading.load(task / "model.onnx", shapes), versions.chosen(TENSORRT)).shortened()
+    if model.shortcuts:
+        files.save(model.base, target)
+
+
+def race(name, options, *more):
     task, folder = options.tasks / name, options.results / name
+    if not (other := folder / "reformed.onnx").exists():
+        reformed(task, other)
+    engines = [f"fp16={task}/model.onnx", f"modelopt={task}/modelopt.onnx", *[f"reformed={other}"] * other.exists()]
     python, script = os.environ.get("KERNELSCOPE_PYTHON", sys.executable), Path(__file__).with_name("time_and_score.py")
-    engines = [f"fp16={task}/model.onnx", f"modelopt={task}/modelopt.onnx", f"fixed={folder}/run/fixed.engine"]
-    command = [python, script, task / "test.npz", *engines, "--engines", folder / "engines"]
-    command += ["--timing-cache", timings] if (timings := folder / "run/fixed.timing.cache").exists() else []
+    command = [python, script, task / "test.npz", *engines, *more, "--engines", folder / "engines"]
+    command += ["--tactic-sources", options.tactic_sources or ""]
     # An engine that fails has a row that says so.
-    lines = subprocess.run(command, check=False, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+    return subprocess.run(command, check=False, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+
+
+def rivals(name, options):
+    """Their engines are kept for the scoring."""
+    print(*race(name, options), sep="\n", flush=True)
+
+
+def score(name, options):
+    folder = options.results / name
+    lines = race(name, options, f"fixed={folder}/run/fixed.engine")
     result = json.loads((folder / "run/fix.json").read_text())
     row = {"task": name, **{key: result[key] for key in FIGURES}, "race": [json.loads(line) for line in lines]}
     row["trials"] = [{key: trial[key] for key in TRIAL_FIGURES} for trial in result["trials"]]
@@ -49,10 +79,11 @@ def main():
     parser.add_argument("names", nargs="+")
     parser.add_argument("--tactic-sources")
     parser.add_argument("--time-limit", default="10m")
-    parser.add_argument("--only", choices=["search", "score"], help="Searches may share a GPU, and scoring may not.")
+    parser.add_argument("--max-builds", default="8")
+    parser.add_argument("--only", choices=["search", "rivals", "score"], help="Only scoring needs the GPU to itself.")
     options = parser.parse_args()
     for name in options.names:
-        for stage in (search, score):
+        for stage in (search, rivals, score):
             if options.only in (None, stage.__name__):
                 stage(name, options)
 
