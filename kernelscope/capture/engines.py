@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
+from math import prod
 from pathlib import Path
 
 import msgspec
@@ -34,6 +35,8 @@ from kernelscope.support.version import __version__
 
 CACHE_VARIABLE = "KERNELSCOPE_CACHE"
 ENGINE, NOTES = "model.engine", "notes.json"
+LARGEST_SHAPE_TENSOR = 64
+"""In values. That is TensorRT's limit."""
 
 
 @dataclass
@@ -93,8 +96,9 @@ def _key(request: Request, model: Model, recipe: Recipe, shapes: Shapes, machine
         *request.plugins,
         *([request.calibration] if request.calibration and recipe.quantization in ("calibrate", "qdq") else []),
     ]
-    # An integer input may be a shape, whose values are built into the engine.
-    files += [request.input] if request.input and any("INT" in spec.type for spec in model.inputs) else []
+    # A small integer input may be a shape, whose values are built into the engine.
+    sizes = (prod(shapes.get(spec.name, ())) for spec in model.inputs if "INT" in spec.type)
+    files += [request.input] if request.input and any(size <= LARGEST_SHAPE_TENSOR for size in sizes) else []
     parts = [
         __version__,
         model.sha256,

@@ -162,3 +162,11 @@ def test_a_damaged_timing_cache_is_begun_anew(machine):
     machine.worker.close()
     build(machine, "model.onnx", timing_cache=timings, rebuild=True, precisions=["fp16"])
     assert timings.read_bytes() == b"+"
+
+
+@pytest.mark.parametrize(("length", "reused"), [(128, True), (8, False)])
+def test_other_samples_need_another_engine_only_if_an_input_could_be_a_shape(machine, length, reused):
+    for token in (1, 2):
+        np.savez(file := Path(f"{token}.npz"), ids=np.full((4, length), token))
+        built = build(machine, text_model(), precisions=["fp16"], shapes={"ids": [4, length]}, input=file)[2]
+    assert built["fp16"].reused == reused
