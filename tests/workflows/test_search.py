@@ -16,7 +16,7 @@ from kernelscope.readers import saved
 from kernelscope.readers.text.source import Source
 from kernelscope.toolchain import versions
 from kernelscope.workflows.fixing import lab, moves
-from kernelscope.workflows.fixing.racing import BASELINES, FP16, ORIGINAL, Racing, Timed, decide
+from kernelscope.workflows.fixing.racing import BASELINES, Racing, Timed, decide
 from tests.conftest import DATA, analyze
 
 
@@ -27,7 +27,7 @@ class RecordedLab:
 
     def __init__(self, family, times=None, failures=()):
         self.folder, self.times, self.failures = DATA / "searches" / family, times or {}, failures
-        graph = self.folder / "original/graph.json.xz"
+        (graph,) = self.folder.glob("*/graph.json.xz")
         self.net = Net(saved.read_structure(Source(graph, graph.name)))
         self.recorded = {
             trial["name"]: trial["what"] for trial in json.loads((self.folder / "trials.json").read_text())
@@ -36,7 +36,7 @@ class RecordedLab:
 
     def sites(self, scheme):
         ranges = dict.fromkeys(self.net.structure.values, 4.0)
-        return planning.plan(self.net, None, scheme.choices, ranges).sites
+        return planning.plan(self.net, None, scheme.choices, ranges, quantize=not self.net.quantized_types).sites
 
     def build(self, trial, scheme, *, thoroughly):
         self.efforts[trial.name], self.schemes[trial.name] = thoroughly, scheme
@@ -68,7 +68,7 @@ class RecordedLab:
 
 def searched(recorded, max_builds=12, rebuilds=False):
     found = Racing(recorded, max_builds, rebuilds_the_winner=rebuilds)
-    for name in (FP16, ORIGINAL):
+    for name in filter(recorded.recorded.__contains__, BASELINES):
         found.build(name, BASELINES[name], None, thoroughly=True)
     found.run(Scheme())
     return found
@@ -81,6 +81,13 @@ def test_on_a_transformer_it_asks_for_what_was_built_and_keeps_the_skip_pairs():
     assert [name for name, thorough in recorded.efforts.items() if thorough] == ["fp16", "original", "final"]
     found.mark_kept("fixed")
     assert [trial.name for trial in found.trials if trial.kept] == ["repair", "trial-2", "final"]
+
+
+def test_on_a_pretrained_float_model_the_engine_to_beat_is_the_fp16_copy():
+    found = searched(recorded := RecordedLab("distilbert"), max_builds=5, rebuilds=True)
+    assert {trial.name: trial.what for trial in found.trials} == recorded.recorded
+    assert found.finalists == {"fp16": "fp16-copy", "fixed": "final"} and not found.scheme("final").choices
+    assert decide({name: found.times[trial] for name, trial in found.finalists.items()}, "fixed") == "fixed"
 
 
 def test_on_a_detector_the_copies_before_its_concats_come_first():
