@@ -1,4 +1,4 @@
-"""Forms of a float model that compute the same in less time, at any precision."""
+"""Forms of a float model that compute the same, or within FP16's rounding, in less time, at any precision."""
 
 from collections.abc import Iterator
 
