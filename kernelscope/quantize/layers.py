@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from kernelscope.graph.ir import pairs
-from kernelscope.graph.ir.document import Array, Document, given, input_of
+from kernelscope.graph.ir.document import Array, Document, given, input_of, only_use
 
 Slot = tuple[ir.Node, int]
 """An input of a node."""
@@ -90,10 +90,9 @@ class Layer:
         if self.node.op_type != "MatMul":
             plain = all(self.node.attributes.get_float(name, 1.0) == 1 for name in ("alpha", "beta"))
             return (self.node, 2) if plain and is_constant(self.document, input_of(self.node, 2)) else None
-        output = self.node.outputs[0]
-        if len(output.uses()) != 1 or output.is_graph_output():
+        if (use := only_use(self.node)) is None:
             return None
-        ((add, position),) = output.uses()
+        add, position = use
         is_bias = add.op_type == "Add" and is_constant(self.document, add.inputs[1 - position])
         return (add, 1 - position) if is_bias and add.graph is self.document.graph else None
 

@@ -29,10 +29,8 @@ def operator(node: ir.Node) -> str:
 
 
 def _scalar(document: Document, value: ir.Value | None) -> float | None:
-    if value is None or any(size != 1 for size in document.fact(value).shape or ()):
-        return None
-    values = document.constant(value)
-    return float(values.reshape(())) if values is not None and values.size == 1 else None
+    values = document.single(value)
+    return None if values is None else float(values.reshape(()))
 
 
 def _captures(node: ir.Node) -> list[str]:

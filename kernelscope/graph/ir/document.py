@@ -36,6 +36,13 @@ def given(node: ir.Node, position: int) -> ir.Value:
     return value
 
 
+def only_use(node: ir.Node) -> tuple[ir.Node, int] | None:
+    """The reader of a node's output, and the position there, if nothing else needs that output."""
+    output = node.outputs[0]
+    uses = () if output.is_graph_output() else tuple(output.uses())
+    return uses[0] if len(uses) == 1 else None
+
+
 def _is_from_an_input(value: ir.Value) -> bool:
     node = value.producer()
     return any(_is_from_an_input(one) for one in node.inputs if one) if node else value.is_graph_input()
@@ -117,6 +124,13 @@ class Document:
             tensor = ir.convenience.get_const_tensor(value)
             return None if tensor is None else tensor.numpy()
         return self._computed(value, {}) if self.is_constant(value) else None
+
+    def single(self, value: ir.Value | None) -> Array | None:
+        """A constant that has one value. Weights are not read to find that out."""
+        if value is None or any(size != 1 for size in self.fact(value).shape or ()):
+            return None
+        values = self.constant(value)
+        return values if values is not None and values.size == 1 else None
 
     def _computed(self, value: ir.Value, known: dict[ir.Value, Array]) -> Array:
         from onnx.reference import ReferenceEvaluator

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from kernelscope.graph.ir import pairs
-from kernelscope.graph.ir.document import Document, given
+from kernelscope.graph.ir.document import Document, given, only_use
 
 _CUBIC = 0.044715
 _ROUNDED_WITHIN = 1e-3
@@ -14,10 +14,8 @@ _ROUNDED_WITHIN = 1e-3
 
 
 def _is_number(document: Document, value: ir.Value | None, number: float) -> bool:
-    values = document.constant(value) if value and document.is_fixed(value) else None
-    if values is None or values.shape not in ((), (1,)):
-        return False
-    return isclose(float(values.item()), number, rel_tol=_ROUNDED_WITHIN)
+    values = document.single(value) if value and document.is_fixed(value) else None
+    return values is not None and values.ndim <= 1 and isclose(float(values.item()), number, rel_tol=_ROUNDED_WITHIN)
 
 
 def _beside(document: Document, node: ir.Node | None, op_type: str, number: float) -> ir.Value | None:
@@ -28,27 +26,18 @@ def _beside(document: Document, node: ir.Node | None, op_type: str, number: floa
     return next((node.inputs[1 - at] for at in positions if _is_number(document, node.inputs[at], number)), None)
 
 
-def _only_reader(node: ir.Node | None) -> ir.Node | None:
-    uses = list(node.outputs[0].uses()) if node and not node.outputs[0].is_graph_output() else []
-    return uses[0].node if len(uses) == 1 else None
-
-
 def _ends(document: Document, erf: ir.Node) -> tuple[ir.Value, ir.Node] | None:
     """The input x and the last node of 0.5 * x * (1 + erf(x / sqrt(2))), whose factors come in any order."""
-    scaling, add = given(erf, 0).producer(), _only_reader(erf)
+    scaling = given(erf, 0).producer()
     x = _beside(document, scaling, "Div", sqrt(2)) or _beside(document, scaling, "Mul", sqrt(0.5))
-    first = _only_reader(add)
-    if (
-        x is None
-        or add is None
-        or first is None
-        or not (_beside(document, add, "Add", 1) and pairs.is_op(first, "Mul"))
-    ):
+    if x is None or (adding := only_use(erf)) is None or not _beside(document, adding[0], "Add", 1):
         return None
-    (other,) = (given(first, at) for at in (0, 1) if first.inputs[at] is not add.outputs[0])
+    if (gating := only_use(adding[0])) is None or not pairs.is_op(gating[0], "Mul"):
+        return None
+    first, other = gating[0], given(gating[0], 1 - gating[1])
     if _beside(document, other.producer(), "Mul", 0.5) is x:
         return x, first
-    if (last := _only_reader(first)) is None or not pairs.is_op(last, "Mul"):
+    if (ending := only_use(first)) is None or not pairs.is_op(last := ending[0], "Mul"):
         return None
     halves_last = other is x and _beside(document, last, "Mul", 0.5)
     return (x, last) if halves_last or (_is_number(document, other, 0.5) and x in last.inputs) else None

@@ -21,7 +21,6 @@ class _Pick(NamedTuple):
     axis: int
     """Counted from the end, as broadcasting does."""
     start: int
-    stop: int
 
 
 def _rank(document: Document, value: ir.Value) -> int | None:
@@ -29,9 +28,9 @@ def _rank(document: Document, value: ir.Value) -> int | None:
     return None if shape is None else len(shape)
 
 
-def _single(document: Document, value: ir.Value | None) -> int | None:
-    values = document.constant(value) if value and document.is_fixed(value) else None
-    return None if values is None or values.size != 1 else int(values.item())
+def _index(document: Document, value: ir.Value | None) -> int | None:
+    values = document.single(value) if value and document.is_fixed(value) else None
+    return None if values is None else int(values.item())
 
 
 def _pick_of(document: Document, node: ir.Node) -> _Pick | None:
@@ -39,16 +38,16 @@ def _pick_of(document: Document, node: ir.Node) -> _Pick | None:
         return None
     axis: int | None
     if node.op_type == "Gather":
-        axis, start = node.attributes.get_int("axis", 0), _single(document, node.inputs[1])
+        axis, start = node.attributes.get_int("axis", 0), _index(document, node.inputs[1])
     else:
-        start, stop, axis, step = (_single(document, input_of(node, position)) for position in range(1, 5))
+        start, stop, axis, step = (_index(document, input_of(node, position)) for position in range(1, 5))
         takes_one = stop == 1 if start == 0 else (stop or 0) >= _END
         if not takes_one or (input_of(node, 4) and step != 1):
             return None
     if start not in (0, -1) or axis is None or not -len(shape) <= axis < len(shape):
         return None
     axis = axis % len(shape) - len(shape)
-    return _Pick(axis, start, 1 if start == 0 else _END) if axis < -1 and shape[axis] > 1 else None
+    return _Pick(axis, start) if axis < -1 and shape[axis] > 1 else None
 
 
 def _works_on_rows(document: Document, node: ir.Node) -> bool:
@@ -60,7 +59,7 @@ def _works_on_rows(document: Document, node: ir.Node) -> bool:
         return attributes.get_int("axis", -1) in last
     if node.op_type == "ReduceMean":
         axes = attributes.get_ints("axes") or ()
-        axis = axes[0] if len(axes) == 1 else _single(document, input_of(node, 1))
+        axis = axes[0] if len(axes) == 1 else _index(document, input_of(node, 1))
         return axis in last and attributes.get_int("keepdims", 1) == 1
     return node.op_type in _ELEMENTWISE
 
@@ -71,9 +70,9 @@ def _operands(node: ir.Node) -> list[tuple[int, ir.Value]]:
     return [(position, value) for position, value in enumerate(inputs) if value]
 
 
-def _region(document: Document, picking: ir.Node, pick: _Pick) -> list[ir.Node]:
+def _region(document: Document, picking: ir.Node, pick: _Pick) -> set[ir.Node]:
     """The nodes whose work reaches the rest of the model only through this pick."""
-    found, waiting = dict[ir.Node, None](), [given(picking, 0)]
+    found, waiting = set[ir.Node](), [given(picking, 0)]
     while waiting:
         node = (value := waiting.pop()).producer()
         if node is None or node in found or node.domain or len(node.outputs) != 1 or value.is_graph_output():
@@ -82,14 +81,14 @@ def _region(document: Document, picking: ir.Node, pick: _Pick) -> list[ir.Node]:
         ranks = [_rank(document, one) for one in (value, *(operand for _, operand in _operands(node)))]
         has_tokens = None not in ranks and (ranks[0] or 0) >= -pick.axis and not document.is_constant(value)
         if is_private and has_tokens and _works_on_rows(document, node):
-            found[node] = None
+            found.add(node)
             waiting += [operand for _, operand in _operands(node)]
-    return list(found)
+    return found
 
 
-def _worthwhile(document: Document, node: ir.Node) -> tuple[_Pick, list[ir.Node]] | None:
+def _worthwhile(document: Document, node: ir.Node) -> tuple[_Pick, set[ir.Node]] | None:
     pick = _pick_of(document, node) if node.graph is document.graph else None
-    region = _region(document, node, pick) if pick else []
+    region = _region(document, node, pick) if pick else set()
     return (pick, region) if pick and any(one.op_type == "MatMul" for one in region) else None
 
 
@@ -101,7 +100,8 @@ def pick_early(document: Document, picking: ir.Node) -> None:
     """The node itself stays, and then picks the only token that there is."""
     if (found := _worthwhile(document, picking)) is None:
         return
-    pick, inside, sliced = found[0], set(found[1]), dict[ir.Value, ir.Value]()
+    pick, inside = found
+    stop, sliced = 1 if pick.start == 0 else _END, dict[ir.Value, ir.Value]()
     for node in [node for node in document.graph if node in inside]:
         node.outputs[0].shape = None
         for position, value in _operands(node):
@@ -110,7 +110,7 @@ def pick_early(document: Document, picking: ir.Node) -> None:
             if value.producer() in inside or is_shared:
                 continue
             if value not in sliced:
-                name, numbers = f"{picking.name}_early", (pick.start, pick.stop, len(shape) + pick.axis)
+                name, numbers = f"{picking.name}_early", (pick.start, stop, len(shape) + pick.axis)
                 bounds = [document.add_constant(f"{name}_index", np.array([number], "i8")) for number in numbers]
                 sliced[value] = document.insert(node, "Slice", [value, *bounds], name, fact._replace(shape=None))
             node.replace_input_with(position, sliced[value])
