@@ -259,11 +259,10 @@ class Racing:
                 )
                 if wins and times[FINAL].excess <= 1:
                     self.best = FINAL
-        self._settle_doubts()
+        self._settle_doubts(self.best)
 
-    def _settle_doubts(self) -> None:
+    def _settle_doubts(self, best: str) -> None:
         """Clocks drift between races, so the engines that seem faster than the winner are timed beside it again."""
-        best = self.best or FP16
         within = (name for name, time in self.times.items() if self.schemes[name] and time.excess <= 1)
         if doubts := [name for name in within if is_faster(self.times[name], self.times[best])]:
             times = self._race(best, *doubts)
