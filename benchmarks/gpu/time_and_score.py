@@ -53,13 +53,14 @@ def build(path, shapes, options):
     for tensor in map(network.get_input, range(network.num_inputs)):
         profile.set_shape(tensor.name, *[shapes[tensor.name]] * 3)
     config.add_optimization_profile(profile)
-    # TensorRT 8.6 can fail a build over a timing cache that another process wrote.
-    for stored in (*([options.timing_cache.read_bytes()] if options.timing_cache else []), b""):
-        if (timings := config.create_timing_cache(stored)) is not None:
-            config.set_timing_cache(timings, True)
-            if (plan := builder.build_serialized_network(network, config)) is not None:
-                return bytes(plan)
-    raise RuntimeError("the build failed")
+    if cache := options.timing_cache:
+        timings = config.create_timing_cache(cache.read_bytes() if cache.exists() else b"")
+        config.set_timing_cache(timings, True)
+    if (plan := builder.build_serialized_network(network, config)) is None:
+        raise RuntimeError("the build failed")
+    if cache:
+        cache.write_bytes(config.get_timing_cache().serialize())
+    return bytes(plan)
 
 
 class Engine:
@@ -170,7 +171,7 @@ def main():
     parser.add_argument("models", nargs="+", metavar="NAME=FILE")
     parser.add_argument("--task", help="the rows' label; by default the name of the data's folder")
     parser.add_argument("--batch", type=int, default=32)
-    parser.add_argument("--timing-cache", type=Path, help="it is only read")
+    parser.add_argument("--timing-cache", type=Path)
     parser.add_argument("--engines", type=Path, help="a folder that keeps built engines, by NAME, for later runs")
     parser.add_argument("--tactic-sources", default="EDGE_MASK_CONVOLUTIONS,JIT_CONVOLUTIONS", help="'' allows all")
     options = parser.parse_args()

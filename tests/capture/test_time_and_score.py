@@ -18,7 +18,6 @@ def test_the_independent_judge_scores_every_sample_and_survives_a_failure(fake_g
     labels = evaluator("model.onnx").run(None, {"x": x})[0].argmax(1)
     labels[-4:] += 1
     np.savez("test.npz", x=x, labels=labels)
-    Path("timing.cache").touch()
     models = ["built=model.onnx", "loaded=kept/built.engine", "absent=absent.engine"]
     options = ["--engines", "kept", "--timing-cache", "timing.cache", "--tactic-sources", ""]
     done = subprocess.run([sys.executable, SCRIPT, "test.npz", *models, *options], capture_output=True, text=True)
