@@ -82,10 +82,11 @@ def main():
     parser.add_argument("--max-builds", default="8")
     parser.add_argument("--only", choices=["search", "rivals", "score"], help="Only scoring needs the GPU to itself.")
     options = parser.parse_args()
+    # Scoring builds whichever rivals are missing.
+    stages = {None: (search, score), "search": (search,), "rivals": (rivals,), "score": (score,)}[options.only]
     for name in options.names:
-        for stage in (search, rivals, score):
-            if options.only in (None, stage.__name__):
-                stage(name, options)
+        for stage in stages:
+            stage(name, options)
 
 
 if __name__ == "__main__":
