@@ -5,7 +5,7 @@ import json
 import math
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
@@ -13,22 +13,20 @@ from typing import Any, Generic, Literal, TypeVar
 import msgspec
 import pandas as pd
 
-from kernelscope.capture.request import Request as BuildRequest
 from kernelscope.graph import loading
+from kernelscope.model import options
 from kernelscope.model.edits import Edit
 from kernelscope.model.evaluation import Accuracy, LayerCost
 from kernelscope.model.events import OPEN_END, Scope
 from kernelscope.model.fix import Fix, Trial
 from kernelscope.model.lint import Fault, Lint
+from kernelscope.model.requests import EvaluateRequest, FixRequest, LintRequest
 from kernelscope.model.results import Analysis, Comparison
 from kernelscope.model.structure import Structure
 from kernelscope.report import documents, model_outputs, model_phrases, outputs, tables
 from kernelscope.report.formats import Request
 from kernelscope.support.errors import KernelscopeError
-from kernelscope.toolchain import versions
 from kernelscope.workflows import analyzing, linting
-from kernelscope.workflows.fixing import running
-from kernelscope.workflows.fixing.request import DEFAULT_MAX_BUILDS, FixRequest
 
 Document = TypeVar("Document", Analysis, Comparison)
 OfAModel = TypeVar("OfAModel", Lint, Fix, Accuracy)
@@ -151,7 +149,7 @@ class ComparisonResult(_Result[Comparison]):
 
 
 class _ModelResult(Generic[OfAModel]):
-    def __init__(self, document: OfAModel, structure: Structure, inputs: list[Path | None]) -> None:
+    def __init__(self, document: OfAModel, structure: Structure, inputs: Sequence[Path | None]) -> None:
         self._document: OfAModel = document
         self._structure, self._inputs = structure, inputs
 
@@ -253,10 +251,6 @@ def _as_files(*models: Any) -> Iterator[list[Any]]:
         yield files
 
 
-def _image_size(size: int | Sequence[int] | None) -> tuple[int, int] | None:
-    return None if size is None else (size, size) if isinstance(size, int) else (size[0], size[-1])
-
-
 def _path(given: PathLike | None) -> Path | None:
     return None if given is None else Path(given).expanduser()
 
@@ -291,8 +285,8 @@ def analyze(
         raise KernelscopeError(f"latency_ms={latency_ms} is not a time.\nGive the milliseconds of one inference.")
     paths = _paths([path, *more])
     scope = Scope(_nanoseconds(from_s), _nanoseconds(to_s), device, process, nvtx_range, inference_range)
-    options = analyzing.Options(_paths(rules), scope, _path(nsys), _path(model), latency_ms=latency_ms, gpu=gpu)
-    return AnalysisResult(analyzing.analyze(paths, options), paths)
+    asked = analyzing.Options(_paths(rules), scope, _path(nsys), _path(model), latency_ms=latency_ms, gpu=gpu)
+    return AnalysisResult(analyzing.analyze(paths, asked), paths)
 
 
 def compare(
@@ -312,60 +306,24 @@ def compare(
     return ComparisonResult(analyzing.compare(first._document, second._document), first._inputs + second._inputs)
 
 
-def lint(
-    model: PathLike,
-    *,
-    tensorrt: str | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    rules: Sequence[PathLike] = (),
-    parser: bool = True,
-) -> LintResult:
-    """Find what TensorRT will refuse or run slowly, as `kernelscope lint` does."""
-    (path,) = _paths(model)
-    release = versions.chosen(tensorrt, _paths(rules))
-    return LintResult(*linting.lint(path, release, shapes, ask_parser=parser), [path])
+def lint(model: Any, *, rules: Sequence[PathLike] = (), parser: bool = True, **given: Any) -> LintResult:
+    """Find what TensorRT will refuse or run slowly, as `kernelscope lint` does, with its options as keywords."""
+    with _as_files(model) as (source,):
+        request = options.parse(LintRequest, given, model=source, rules=_paths(rules), ask_parser=parser)
+        return LintResult(*linting.answer(request), [source])
 
 
-def fix(
-    model: Any,
-    output: PathLike,
-    *,
-    calib: Any = None,
-    measure: bool = True,
-    tensorrt: str | None = None,
-    max_error: float | None = None,
-    max_builds: int = DEFAULT_MAX_BUILDS,
-    fp16: bool = False,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    plugins: PathLike | Iterable[PathLike] = (),
-    device: int = 0,
-    eval: Any = None,
-    metric: str | Callable[..., Any] | None = None,
-    max_drop: float | None = None,
-    time_limit: float | None = None,
-    keep_float: str | Iterable[str] = (),
-    scheme: PathLike | None = None,
-    fp8: bool = False,
-    recalibrate: bool = False,
-    image_size: int | Sequence[int] | None = None,
-    image_mean: Sequence[float] | None = None,
-    image_std: Sequence[float] | None = None,
-) -> FixResult:
-    """Repair or quantize a model, a path or a ModelProto, as `kernelscope fix` does.
+def fix(model: Any, output: PathLike, **given: Any) -> FixResult:
+    """Repair or quantize a model, a path or a ModelProto, as `kernelscope fix` does, with its options as keywords.
 
     `calib` and `eval` are data, as in `evaluate`. The bounds are fractions, and `time_limit` is in seconds.
     """
-    sizes = {name: list(shape) for name, shape in (shapes or {}).items()}
     with _as_files(model) as (source,):
-        asked = FixRequest(
-            BuildRequest(source, shapes=sizes, plugins=_paths(plugins), device=device),
-            Path(output).expanduser(), measure, tensorrt, max_error, max_builds, fp16, calib=calib, eval=eval,
-            metric=metric, max_drop=max_drop, time_limit_s=time_limit,
-            keep_float=[keep_float] if isinstance(keep_float, str) else list(keep_float), scheme=_path(scheme), fp8=fp8,
-            recalibrate=recalibrate, image_size=_image_size(image_size), image_mean=image_mean, image_std=image_std,
-        )  # fmt: skip
-        data = [_path(one) for one in (calib, eval) if isinstance(one, str | os.PathLike)]
-        return FixResult(*running.fix(asked), [source, asked.output, *data])
+        request = options.parse(FixRequest, given, model=source, output=_path(output))
+        loading.require(source)
+        from kernelscope.workflows.fixing import paths, running
+
+        return FixResult(*running.fix(request), [*paths.inputs(request), request.output])
 
 
 def evaluate(
@@ -373,27 +331,21 @@ def evaluate(
     data: Any,
     *,
     reference: Any = None,
-    metric: str | Callable[..., Any] | None = None,
-    max_drop: float | None = None,
     by: Literal["layer"] | None = None,
     on: Literal["cpu", "gpu"] = "cpu",
-    image_size: int | Sequence[int] | None = None,
-    image_mean: Sequence[float] | None = None,
-    image_std: Sequence[float] | None = None,
+    **given: Any,
 ) -> EvaluateResult:
-    """Say what quantizing cost a model, a path or a ModelProto, as `kernelscope evaluate` does.
+    """Say what quantizing cost a model, a path or a ModelProto, as `kernelscope evaluate` does, with its options.
 
     `data` is a path, an array, arrays by name, an iterable of those, or one of ONNX Runtime's data readers.
     """
     if by not in (None, "layer") or on not in ("cpu", "gpu"):
         raise KernelscopeError(f'by={by!r} or on={on!r} is not known.\nChoose by="layer", and on="cpu" or "gpu".')
     with _as_files(model, reference) as (source, plain):
+        request = options.parse(
+            EvaluateRequest, given, model=source, data=data, reference=plain, by_layer=bool(by), on_gpu=on == "gpu"
+        )
         loading.require(source)
-        from kernelscope.quantize.data.images import ImageOptions
         from kernelscope.workflows import evaluating
 
-        images = ImageOptions(_image_size(image_size), image_mean, image_std)
-        asked = evaluating.EvaluateRequest(
-            BuildRequest(source), data, plain, metric, max_drop, bool(by), on == "gpu", images
-        )
-        return EvaluateResult(evaluating.evaluate(asked), Structure(), asked.files)
+        return EvaluateResult(evaluating.evaluate(request), Structure(), evaluating.inputs(request))

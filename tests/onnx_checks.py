@@ -12,6 +12,7 @@ import onnx.reference
 import onnxruntime
 
 import kernelscope
+from kernelscope.graph.ir import runtime
 from tests.conftest import skip_or_fail
 
 _BUILD = """
@@ -63,7 +64,8 @@ def noise_for(path, seed=0):
 
 
 def samples_for(path, name="calib.npz"):
-    np.savez(name, **noise_for(path, seed=1))
+    feeds = [noise_for(path, seed) for seed in (1, 2)]
+    np.savez(name, **{key: np.stack([feed[key] for feed in feeds]) for key in feeds[0]})
     return Path(name)
 
 
@@ -87,3 +89,12 @@ def feeders(path, kind):
     graph = onnx.load(path).graph
     producer = {name: node.op_type for node in graph.node for name in node.output}
     return [[producer.get(name) for name in node.input] for node in graph.node if node.op_type == kind]
+
+
+def left_for_accuracy(result):
+    return [node for group in result["in_float"] if "cost too much accuracy" in group["why"] for node in group["nodes"]]
+
+
+def largest_magnitudes(normalized, feed):
+    found = runtime.tap(normalized.reference, normalized.tensors_to_calibrate())(feed)
+    return {name: float(np.abs(values).max(initial=0)) for name, values in found.items()}

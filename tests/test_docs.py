@@ -10,15 +10,15 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
-from typing import get_args
 
 import pytest
 import typer.main
 
 from kernelscope import cli
+from kernelscope.graph import wording
 from kernelscope.graph.checks import objections
 from kernelscope.graph.placement import reasons
-from kernelscope.model.edits import Action
+from kernelscope.graph.rewrites import catalogue
 from tests import networks, synthetic
 from tests.conftest import ROOT
 
@@ -109,7 +109,9 @@ def test_every_fault_and_edit_is_described():
     kinds = [*vars(objections).values(), *vars(reasons).values()]
     names = {kind.id for kind in kinds if isinstance(kind, objections.Objection | reasons.Reason) and kind.effect}
     text = (ROOT / "docs" / "lint.md").read_text(encoding="utf-8")
-    assert [name for name in {*names, *get_args(Action)} - {reasons.NARROW.id} if f"`{name}`" not in text] == []
+    assert [
+        name for name in {*names, *wording.VERBS, *catalogue.BY_NAME} - {reasons.NARROW.id} if f"`{name}`" not in text
+    ] == []
 
 
 def test_the_rules_for_layers_and_the_facts_in_the_manual_are_valid(run):

@@ -11,12 +11,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from kernelscope.workflows.fixing.request import FixRequest
 
 from kernelscope.capture import engines, machine, model, plan, request
 from kernelscope.capture.runner import EngineRunner
 from kernelscope.model.variant import Variant
 from kernelscope.workflows.fixing import lab, running
-from kernelscope.workflows.fixing.request import FixRequest
 
 RIVALS = {
     "resnet": ["modelopt", "linked"],

@@ -1,6 +1,5 @@
 """How far an engine's outputs are from its baseline's."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,17 +23,7 @@ def deviation(output: str, values: Any, baseline: Any) -> Deviation:
     )
 
 
-def _joined(folder: Path) -> Mapping[str, Any]:
-    """Each output over all the batches, as one row of numbers."""
-    parts: dict[str, list[Any]] = {}
-    for file in sorted(folder.glob("*.npz")):
-        with np.load(file) as batch:
-            for name, values in batch.items():
-                parts.setdefault(name, []).append(values.ravel())
-    return {name: np.concatenate(values) for name, values in parts.items()}
-
-
-def between(outputs: Path, baseline: Path) -> list[Deviation]:
-    """Both are folders that the worker filled."""
-    mine, theirs = _joined(outputs), _joined(baseline)
-    return [deviation(name, values, theirs[name]) for name, values in mine.items() if name in theirs]
+def between(folder: Path, engine: str, baseline: str) -> list[Deviation]:
+    """The worker has left each engine's outputs in the folder."""
+    with np.load(folder / f"{engine}.npz") as mine, np.load(folder / f"{baseline}.npz") as theirs:
+        return [deviation(name, values, theirs[name]) for name, values in mine.items() if name in theirs]

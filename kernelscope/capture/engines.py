@@ -16,17 +16,18 @@ from pathlib import Path
 import msgspec
 from platformdirs import user_cache_path
 
-from kernelscope.capture import failures, workers
+from kernelscope.capture import calibration, failures, workers
 from kernelscope.capture import model as models
 from kernelscope.capture.failures import BuildError, WorkerFailure
 from kernelscope.capture.machine import Machine
 from kernelscope.capture.model import Model
 from kernelscope.capture.plan import Recipe
-from kernelscope.capture.request import Request, Shapes
 from kernelscope.capture.worker.jobs import BuildJob, BuildSettings
 from kernelscope.graph import loading
 from kernelscope.model import runfolder
 from kernelscope.model.edits import Edit
+from kernelscope.model.requests import Request
+from kernelscope.model.spellings import Shapes
 from kernelscope.support import progress
 from kernelscope.support.errors import KernelscopeError
 from kernelscope.support.files import write_atomically
@@ -34,6 +35,9 @@ from kernelscope.support.text import without_home_folders
 from kernelscope.support.version import __version__
 
 CACHE_VARIABLE = "KERNELSCOPE_CACHE"
+LIMIT_VARIABLE, USUAL_LIMIT_GIB = "KERNELSCOPE_CACHE_GIB", 20
+IN_USE_S = 3600
+"""An engine that was used this recently may belong to a search that is still running."""
 ENGINE, NOTES = "model.engine", "notes.json"
 LARGEST_SHAPE_TENSOR = 64
 """In values. That is TensorRT's limit."""
@@ -64,6 +68,27 @@ def cache_folder() -> Path:
     return Path(named).absolute() if named else user_cache_path("kernelscope", appauthor=False) / "engines"
 
 
+def _limit_in_bytes() -> float:
+    text = os.environ.get(LIMIT_VARIABLE) or str(USUAL_LIMIT_GIB)
+    if not re.fullmatch(r"\d+(\.\d+)?", text):
+        raise KernelscopeError(f"{LIMIT_VARIABLE} is {text}, which is no size.\nSet it to a number of GiB, such as 20.")
+    return float(text) * (1 << 30)
+
+
+def trim_cache() -> None:
+    """Removes the engines that were used longest ago, until the rest are within the limit."""
+    room, homes = _limit_in_bytes(), []
+    for notes in cache_folder().glob(f"*/{NOTES}"):
+        with suppress(OSError):  # another run may have removed it
+            homes.append(
+                (notes.stat().st_mtime, sum(file.stat().st_size for file in notes.parent.iterdir()), notes.parent)
+            )
+    for used_at, size, home in sorted(homes, reverse=True):
+        room -= size
+        if room < 0 and time.time() - used_at > IN_USE_S:
+            shutil.rmtree(home, ignore_errors=True)
+
+
 def build_settings(request: Request, recipe: Recipe, shapes: Shapes) -> BuildSettings:
     return {
         "strongly_typed": recipe.strongly_typed,
@@ -75,7 +100,7 @@ def build_settings(request: Request, recipe: Recipe, shapes: Shapes) -> BuildSet
         "shapes": shapes,
         "min_shapes": request.min_shapes,
         "max_shapes": request.max_shapes,
-        "workspace_mib": request.workspace_mib,
+        "workspace_mib": request.workspace,
         "tactic_sources": request.tactic_sources,
         "optimization_level": request.optimization_level,
         "dla_core": request.dla_core,
@@ -94,7 +119,7 @@ def shared_timing_cache(machine: Machine) -> Path:
 def _key(request: Request, model: Model, recipe: Recipe, shapes: Shapes, machine: Machine) -> str:
     files = [
         *request.plugins,
-        *([request.calibration] if request.calibration and recipe.quantization in ("calibrate", "qdq") else []),
+        *([request.calib] if request.calib and recipe.quantization in ("calibrate", "qdq") else []),
     ]
     # A small integer input may be a shape, whose values are built into the engine.
     sizes = (prod(shapes.get(spec.name, ())) for spec in model.inputs if "INT" in spec.type)
@@ -153,11 +178,14 @@ def obtain(
     notes = None if request.rebuild else _notes_if_whole(home)
     reused = notes is not None
     if notes is None:
+        trim_cache()
         with (
             _filling(home, model, log) as folder,
             progress.showing(f"Building {name}, which can take minutes", logged=True),
         ):
             notes = _build(request, model, recipe, shapes, machine, folder)
+    with suppress(OSError):
+        os.utime(home / NOTES)
     _copy_log(home, log, model)
     if (graph := home / runfolder.GRAPH).is_file():
         write_atomically(log.with_name(graph.name), graph.read_bytes())
@@ -180,10 +208,10 @@ def build_job(request: Request, recipe: Recipe, shapes: Shapes, onnx_file: Path,
         "onnx": str(onnx_file.absolute()),
         "engine": str(folder / ENGINE),
         "plugins": [str(plugin.absolute()) for plugin in request.plugins],
-        "calibration": str(request.calibration.absolute()) if request.calibration else None,
+        "calibration": str(request.calib.absolute()) if request.calib else None,
         "timing_cache": str(request.timing_cache.absolute()) if request.timing_cache else None,
         "trust_timing_cache": bool(request.timing_cache and request.timing_cache.parent == cache_folder()),
-        "data": next(iter(request.data_files), None),
+        "data": next(iter(calibration.data_files(request)), None),
     }
 
 
@@ -218,7 +246,7 @@ def _build(request: Request, model: Model, recipe: Recipe, shapes: Shapes, machi
 
     began = time.monotonic()
     progress.step("preparing the model")
-    prepared = preparing.prepare(model, recipe, shapes, request.samples, machine.release, folder)
+    prepared = preparing.prepare(model, recipe, shapes, calibration.samples(request), machine.release, folder)
     progress.step("TensorRT is timing tactics")
     job = build_job(request, recipe, shapes, prepared.path, folder)
     ours = request.timing_cache if job["trust_timing_cache"] else None

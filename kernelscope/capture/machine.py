@@ -8,7 +8,8 @@ from typing import Any
 from msgspec import Struct
 
 from kernelscope.capture import workers
-from kernelscope.capture.worker.jobs import Gpu, Library
+from kernelscope.capture.worker.jobs import Gpu, Library, ProbeJob
+from kernelscope.model.options import MachineOptions
 from kernelscope.support.errors import MissingRequirement
 from kernelscope.toolchain import nsys, versions
 from kernelscope.toolchain.versions import Release
@@ -71,19 +72,18 @@ def _missing(name: str, error: MissingRequirement, cure: str) -> Check:
     return Check(name, False, str(error).partition("\n")[0].rstrip("."), cure)
 
 
-def examine(
-    python: Path | None, nsys_path: Path | None, device: int, *, thoroughly: bool = False
-) -> tuple[list[Check], Machine | None]:
+def examine(options: MachineOptions, *, thoroughly: bool = False) -> tuple[list[Check], Machine | None]:
     """The machine is None unless every check is met. `thoroughly` also creates a builder, which takes seconds."""
     interpreter, profiler, found = "", Path(), {}
     try:
-        interpreter = workers.interpreter(python)
-        found = workers.Worker(interpreter).call({"task": "probe", "device": device, "create_builder": thoroughly})
+        interpreter = workers.interpreter(options.python)
+        probe = ProbeJob(task="probe", device=options.device, create_builder=thoroughly)
+        found = workers.Worker(interpreter).call(probe)
         checks = [_check(name, part) for name, part in found.items()]
     except MissingRequirement as error:
         checks = [_missing("python", error, "Name a working Python, 3.8 or later, with --python.")]
     try:
-        profiler = nsys.find(nsys_path)
+        profiler = nsys.find(options.nsys)
         version = nsys.ask(profiler, "--version").strip().partition("\n")[0]
         works = "Nsight Systems" in version
         checks.append(Check("nsys", works, version[:200], "" if works else nsys.INSTALL_HINT))
@@ -93,8 +93,8 @@ def examine(
     return checks, Machine(interpreter, found["gpu"], found["tensorrt"], profiler) if whole else None
 
 
-def require(python: Path | None, nsys_path: Path | None, device: int, way_out: str = "") -> Machine:
-    checks, machine = examine(python, nsys_path, device)
+def require(options: MachineOptions, way_out: str = "") -> Machine:
+    checks, machine = examine(options)
     if machine is None:
         lines = [f"  {check.name}: {check.detail}. {check.fix}" for check in checks if not check.ok]
         raise MissingRequirement("\n".join(["This machine lacks what measuring needs:", *lines, way_out]).strip())

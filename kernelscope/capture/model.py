@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from kernelscope.capture.request import Request, Shapes
+from kernelscope.capture import calibration
 from kernelscope.capture.worker import WorkerError, data
 from kernelscope.graph import loading
 from kernelscope.graph.net.index import Net
 from kernelscope.graph.net.patterns import Patterns
+from kernelscope.model.requests import Request
+from kernelscope.model.spellings import Shapes
 from kernelscope.support.errors import KernelscopeError
 
 _ENGINE_MAGIC = (b"ptrt", b"ftrt", b"vtrt")  # TensorRT 8; 10; RTX
@@ -46,7 +48,19 @@ def is_engine(path: Path) -> bool:
         return file.read(4) in _ENGINE_MAGIC or path.suffix in _ENGINE_SUFFIXES
 
 
+def check_readable(*paths: Path) -> None:
+    for path in paths:
+        try:
+            with path.open("rb") as file:
+                is_empty = not file.read(1)
+        except OSError as error:
+            raise KernelscopeError(f"{path} could not be read: {error.strerror}.\nCheck the path.") from None
+        if is_empty:
+            raise KernelscopeError(f"{path} is empty.\nExport or copy it again.")
+
+
 def read(path: Path) -> Model:
+    check_readable(path)
     if is_engine(path):
         return Model(path, digest([path]), is_engine=True)
     document = loading.load(path)
@@ -104,7 +118,7 @@ def shapes_for(model: Model, request: Request, batch: int | None) -> tuple[Shape
         raise KernelscopeError(
             f"{model.path} has a fixed batch size, so --batch cannot change it.\nExport it with a dynamic first axis."
         )
-    files = request.data_files
+    files = calibration.data_files(request)
     shapes, warnings = {}, []
     try:
         arrays = data.load(files[0], [spec.name for spec in model.inputs]) if files else {}
@@ -138,10 +152,10 @@ def specs(model: Model, shapes: Shapes) -> list[data.Spec]:
     return [spec._replace(shape=tuple(shapes[spec.name])) for spec in model.inputs]
 
 
-def pinned_nodes(model: Model, pins: dict[str, str]) -> dict[str, str]:
+def pinned_nodes(model: Model, pins: Iterable[tuple[str, str]]) -> dict[str, str]:
     """Shell-style patterns on node names. Of two that match, the later wins."""
     pinned: dict[str, str] = {}
-    for pattern, precision in pins.items():
+    for pattern, precision in pins:
         matched = [node for node in model.nodes if node and (node == pattern or fnmatchcase(node, pattern))]
         if not matched:
             raise KernelscopeError(

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
+from kernelscope.capture import calibration
 from kernelscope.capture import model as models
 from kernelscope.capture.model import Model
-from kernelscope.capture.request import Request, Shapes
 from kernelscope.capture.worker.jobs import Gpu, Library
+from kernelscope.model.requests import Request
+from kernelscope.model.spellings import Shapes
 from kernelscope.model.variant import Variant
 from kernelscope.model.vocabulary import QUANTIZED_TYPES
 from kernelscope.support.errors import KernelscopeError, MissingRequirement
@@ -68,9 +70,9 @@ def _quantization(request: Request, model: Model, precision: str, tensorrt: Libr
             f"TensorRT {tensorrt['version']} has no calibrator for {precision}.\nUse --quantize qdq."
         )
     chosen = request.quantize or ("calibrate" if can_calibrate and not request.strongly_typed else "qdq")
-    if chosen == "qdq" and request.calibration and not request.samples:
+    if chosen == "qdq" and request.calib and not calibration.samples(request):
         raise KernelscopeError(
-            f"{request.calibration} is a calibration cache, which only a calibrator reads.\nGive .npy or .npz data."
+            f"{request.calib} is a calibration cache, which only a calibrator reads.\nGive .npy or .npz data."
         )
     return chosen
 
@@ -124,7 +126,7 @@ def _recipes(
     request: Request, model: Model, gpu: Gpu, tensorrt: Library, with_qdq: bool
 ) -> dict[Variant, Recipe | None]:
     if model.is_engine:
-        if request.precisions or request.strict or request.pins or request.calibration or request.quantize:
+        if request.precisions or request.strict or request.layer_precision or request.calib or request.quantize:
             raise KernelscopeError(
                 f"{model.path} is a built engine, whose precision is settled.\n"
                 "Drop the precision options, or give the ONNX model."
@@ -139,7 +141,10 @@ def _recipes(
         Variant(precision=name): recipe_for(request, model, name, gpu, tensorrt) for name in ORDER if name in wanted
     }
     variant, last = list(recipes.items())[-1]
-    pins, strict = models.pinned_nodes(model, request.pins), request.strict and last.quantization == "calibrate"
+    pins, strict = (
+        models.pinned_nodes(model, request.layer_precision),
+        request.strict and last.quantization == "calibrate",
+    )
     # Where the ONNX settles the types, a node can only leave quantization, or stay in FP32.
     possible = (
         {last.floats, "fp32"}
@@ -163,7 +168,7 @@ def _recipes(
 
 def can_use_qdq(request: Request) -> bool:
     """Whether Q/DQ nodes may stand in for the calibrator."""
-    has_samples = request.calibration is None or request.samples is not None
+    has_samples = request.calib is None or calibration.samples(request) is not None
     return request.quantize is None and request.dla_core is None and has_samples
 
 
@@ -179,7 +184,7 @@ def _warnings(request: Request, model: Model, recipe: Recipe | None) -> list[str
         found.append(
             "No --calib data was given, so the scales come from random noise: this engine is good for timing only."
         )
-    if recipe and recipe.quantization == "own" and request.calibration:
+    if recipe and recipe.quantization == "own" and request.calib:
         found.append("The model has its own Q/DQ nodes, so --calib serves only as input data.")
     if recipe and recipe.quantization in ("qdq", "own") and request.strict:
         found.append("Q/DQ nodes already force INT8, so --strict changes nothing.")
@@ -187,7 +192,7 @@ def _warnings(request: Request, model: Model, recipe: Recipe | None) -> list[str
 
 
 def timing_only(request: Request, recipe: Recipe) -> bool:
-    return recipe.quantization in ("calibrate", "qdq") and request.calibration is None
+    return recipe.quantization in ("calibrate", "qdq") and request.calib is None
 
 
 def _baselines(variant: Variant, others: Collection[Variant]) -> list[Variant]:
@@ -210,7 +215,7 @@ def engines(
         for graphed in ((False, True) if request.cuda_graph else (False,))
         for variant, recipe in _recipes(request, model, gpu, tensorrt, with_qdq).items()
     }
-    swept = len(request.batches) > 1
+    swept = len(request.batch) > 1
     return [
         Planned(
             variant.name(with_batch=swept),

@@ -1,21 +1,27 @@
 """The ONNX file to build for a recipe: the user's own, or a copy that is quantized, stripped or converted."""
 
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernelscope.capture import model as models
 from kernelscope.capture.model import Model
 from kernelscope.capture.plan import Recipe
-from kernelscope.capture.request import Shapes
-from kernelscope.capture.worker import data
 from kernelscope.graph import loading, wording
-from kernelscope.graph.ir import describing, files
+from kernelscope.graph.ir import describing, files, runtime
 from kernelscope.graph.ir.document import Document
-from kernelscope.graph.passes import calibrating, editing, floats
+from kernelscope.graph.passes import editing, floats
 from kernelscope.graph.passes.normalizing import Normalized
 from kernelscope.graph.placement.choices import Key
 from kernelscope.model.edits import Edit
+from kernelscope.model.options import ImageOptions
+from kernelscope.model.spellings import Shapes
 from kernelscope.model.structure import Structure
+from kernelscope.quantize.data import opening
+from kernelscope.quantize.padding import Padding
+from kernelscope.quantize.quantizer import Quantizer
+from kernelscope.quantize.reference import Reference
+from kernelscope.quantize.scheme import Scheme
+from kernelscope.quantize.statistics import Calibration
 from kernelscope.support.errors import KernelscopeError
 from kernelscope.support.text import count
 from kernelscope.toolchain.versions import Release
@@ -31,9 +37,18 @@ class Prepared:
     warnings: list[str] = field(default_factory=list)
 
 
-def _quantized(normalized: Normalized, ranges: dict[str, float], recipe: Recipe, prepared: Prepared) -> Document:
+def _calibration(normalized: Normalized, shapes: Shapes, samples: Path | None, scratch: Path) -> Calibration:
+    """Without samples, noise gives scales that are for timing only."""
+    reference = Reference(normalized.reference, runtime.QUICK, scratch)
+    dataset = reference.open(samples, ImageOptions()) if samples else opening.noise_for(reference.inputs, shapes)
+    return Calibration(dataset, reference.padding(dataset) if samples else Padding())
+
+
+def _quantized(quantizer: Quantizer, normalized: Normalized, recipe: Recipe, prepared: Prepared) -> Document:
+    """As `fix` would begin: the plan's own placement, with ranges by the maximum."""
     choices = {Key(kind, node): "float" for node in recipe.pins for kind in ("precision", "attention")}
-    ready, waiting = normalized.plan(choices, ranges).split()
+    scheme = Scheme(precision=normalized.precision).choosing(choices)
+    ready, waiting = quantizer.plan(scheme).split()
     if not ready:
         raise KernelscopeError(
             f"{normalized.given.path} has no convolution or matrix multiply that suits {recipe.precision.upper()}.\n"
@@ -44,8 +59,9 @@ def _quantized(normalized: Normalized, ranges: dict[str, float], recipe: Recipe,
             f"{count(len(waiting), 'input')} could not be calibrated, as after a plugin, and stayed in float: "
             f"{wording.some(wording.place(step.edit) for step in waiting)}."
         )
-    prepared.edits = [step.edit for step in ready]
-    return normalized.make(prepared.edits)[0]
+    made = quantizer.make(scheme)
+    prepared.edits = made.edits
+    return made.document
 
 
 def _unpinned(document: Document, recipe: Recipe) -> None:
@@ -60,16 +76,16 @@ def _unpinned(document: Document, recipe: Recipe) -> None:
 
 
 def prepare(
-    model: Model, recipe: Recipe, shapes: Shapes, samples: str | None, release: Release, folder: Path
+    model: Model, recipe: Recipe, shapes: Shapes, samples: Path | None, release: Release, folder: Path
 ) -> Prepared:
     given = document = loading.load(model.path, shapes)
     prepared = Prepared(model.path)
     with files.handling(model.path):
         if recipe.quantization == "qdq":
             normalized = Normalized(given, release, "fp8" if recipe.precision == "fp8" else "int8")
-            feeds = data.batches(samples, models.specs(model, shapes))
-            ranges = calibrating.largest_magnitudes(normalized, feeds, timing_only=samples is None)
-            document = _quantized(normalized, ranges, recipe, prepared)
+            with tempfile.TemporaryDirectory(prefix="kernelscope-") as scratch:
+                calibration = _calibration(normalized, shapes, samples, Path(scratch))
+                document = _quantized(Quantizer(normalized, calibration, Path(scratch)), normalized, recipe, prepared)
         elif model.quantized and recipe.quantization is None:
             document = Normalized(given, release).reference
             editing.strip(document, strictly=True)

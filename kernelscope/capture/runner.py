@@ -8,14 +8,14 @@ from typing import Any, Literal
 
 import msgspec
 
-from kernelscope.capture import clocks, deviations, plan, tracing, workers
+from kernelscope.capture import calibration, clocks, deviations, plan, tracing, workers
 from kernelscope.capture.engines import Built
 from kernelscope.capture.failures import RunError, WorkerFailure
 from kernelscope.capture.machine import Machine
 from kernelscope.capture.plan import Planned
-from kernelscope.capture.request import Request
 from kernelscope.capture.worker.jobs import Entry, Measurement, Measurements, RunJob
 from kernelscope.model import runfolder
+from kernelscope.model.requests import Request
 from kernelscope.model.results import Clocks, Deviation, Device, Setup
 from kernelscope.model.runfolder import EngineRecord
 from kernelscope.support import progress
@@ -63,10 +63,10 @@ class EngineRunner:
             "device": request.device,
             "dla_core": request.dla_core,
             "plugins": [str(plugin.absolute()) for plugin in request.plugins],
-            "data": next(iter(request.data_files), None),
-            "duration_s": request.duration_s,
+            "data": next(iter(calibration.data_files(request)), None),
+            "duration_s": request.duration,
             "inferences": request.inferences,
-            "compared_batches": request.compared_batches if any(engine.baselines for engine in engines) else 0,
+            "compares": any(engine.baselines for engine in engines),
             "feeds": [str(file.absolute()) for file in feeds],
             "outputs": str(outputs.absolute()) if outputs else "",
         }
@@ -93,7 +93,7 @@ class EngineRunner:
             with progress.showing(title, logged=logged), clocks.sampling(self.machine.gpu["bus"]) as samples:
                 measured: Measurements = self._call("measure", engines, built, outputs=Path(scratch))
             apart = {
-                engine.name: deviations.between(Path(scratch, engine.name), Path(scratch, engine.baselines[0]))
+                engine.name: deviations.between(Path(scratch), engine.name, engine.baselines[0])
                 for engine in engines
                 if engine.baselines
             }
@@ -119,7 +119,7 @@ class EngineRunner:
             cuda_graph=engine.variant.cuda_graph,
             streams=1,
             uses_dla=request.dla_core is not None,
-            workspace=None if request.workspace_mib is None else f"{request.workspace_mib} MiB",
+            workspace=None if request.workspace is None else f"{request.workspace} MiB",
             optimization_level=None if built.optimization_level is None else str(built.optimization_level),
         )
         if recipe:

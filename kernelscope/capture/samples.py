@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from kernelscope.capture.request import Request
+from kernelscope.capture import calibration
 from kernelscope.capture.worker import data
 from kernelscope.graph import loading
-from kernelscope.quantize.data import opening
+from kernelscope.model.requests import Request
+from kernelscope.quantize.data import images, opening
 from kernelscope.quantize.data.dataset import Dataset
-from kernelscope.quantize.data.images import ImageOptions
 from kernelscope.support import progress
 
 MOST_BYTES = 1 << 29
@@ -31,18 +31,21 @@ def _write(dataset: Dataset, most: int, target: Path) -> int:
 
 
 def as_arrays(request: Request, scratch: Path) -> Request:
-    """The request with each folder and function among its data replaced by a file in `scratch`."""
-    inputs = opening.inputs_of(loading.load(request.model))
-    images = ImageOptions(request.image_size, request.image_mean, request.image_std)
-    if (source := request.calibration) in request.folders_and_functions:
-        dataset = opening.open_data(source, inputs, None, scratch, images).shuffled()
-        request = replace(request, calibration=(file := scratch / "calibration.npz"))
-        if (used := _write(dataset, len(dataset), file)) < len(dataset):
+    """The request with its data, in whatever form that came, as files in `scratch`. A calibration cache stays."""
+    document = loading.load(request.model)
+    inputs, reading = opening.inputs_of(document), images.Reading(request, document.model.metadata_props)
+    images.refuse_unused(request, [request.calib, request.input])
+    if source := calibration.samples(request):
+        dataset = opening.open_data(source, inputs, None, scratch, reading).shuffled()
+        request = replace(request, calib=scratch / "calibration.npz")
+        if (used := _write(dataset, len(dataset), request.calib)) < len(dataset):
             progress.say(
                 f"Using {used:,} of the {len(dataset):,} samples of {source}: those of the most common shape, "
                 f"up to {MOST_BYTES >> 20} MiB."
             )
-    if (source := request.input) in request.folders_and_functions:
-        request = replace(request, input=(file := scratch / "input.npz"))
-        _write(opening.open_data(source, inputs, None, scratch, images), max(request.batches, default=1), file)
+    if source := request.input:
+        dataset = opening.open_data(source, inputs, None, scratch, reading)
+        rows = [*request.batch, dataset.fixed_rows or 1, *(shape[0] for shape in request.shapes.values() if shape)]
+        request = replace(request, input=scratch / "input.npz")
+        _write(dataset, max(rows), request.input)
     return request

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from kernelscope.capture.model import Model
-from kernelscope.capture.request import Request, Shapes
+from kernelscope.model.requests import Request
+from kernelscope.model.spellings import Shapes
 from kernelscope.support.files import shown_path
 from kernelscope.toolchain import trtexec
 from kernelscope.toolchain.versions import Release
@@ -27,7 +28,7 @@ def spell(
         shapes=(request.min_shapes, {name: shapes[name] for name in dynamic}, request.max_shapes),
         plugins=list(map(shown_path, request.plugins)),
         dynamic_plugins=list(map(shown_path, filter(trtexec.waits_to_be_asked, request.plugins))),
-        workspace_mib=request.workspace_mib,
+        workspace_mib=request.workspace,
         tactic_sources=request.tactic_sources,
         optimization_level=request.optimization_level if optimization_level is None else optimization_level,
         dla_core=request.dla_core,

@@ -15,6 +15,7 @@ from typing import Any
 
 from kernelscope.capture import failures, processes
 from kernelscope.capture.worker.jobs import JOB_FILE, POLL_S, RESULT_FILE, Complaint, Job
+from kernelscope.support import progress
 from kernelscope.support.errors import MissingRequirement
 from kernelscope.support.files import find_program, write_atomically
 
@@ -83,6 +84,7 @@ class Worker(ExitStack):
         result.unlink(missing_ok=True)
         write_atomically(self._folder / JOB_FILE, json.dumps(job))
         while child.poll() is None and not (self._stays and result.exists()):
+            progress.check()
             time.sleep(POLL_S)
         printed = self._printed.read()
         if log:

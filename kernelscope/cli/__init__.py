@@ -23,6 +23,7 @@ from kernelscope.cli import (
     summarize,
 )
 from kernelscope.cli.console import tell
+from kernelscope.cli.groups import Sectioned
 from kernelscope.support.errors import KernelscopeError
 from kernelscope.support.version import __version__
 
@@ -57,10 +58,8 @@ def _top(
     """
 
 
-app.command()(lint.lint)
-app.command()(fix.fix)
-app.command()(evaluate.evaluate)
-app.command()(profile.profile)
+for sectioned in (lint.lint, fix.fix, evaluate.evaluate, profile.profile):
+    app.command(cls=Sectioned)(sectioned)
 app.command(context_settings={"allow_interspersed_args": False})(capture.capture)
 for command in (
     analyze.analyze,

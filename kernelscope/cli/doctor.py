@@ -1,9 +1,11 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kernelscope.cli import console, options
+from kernelscope.cli import console, groups, options
+from kernelscope.model.options import MachineOptions, parse
+from kernelscope.model.requests import Request
 from kernelscope.support.errors import MissingRequirement
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ def _show_self_test(result: "SelfTest", file: Path) -> None:
     console.show(screen.text())
 
 
+@groups.taking(MachineOptions)
 def doctor(
     self_test: Annotated[
         bool, typer.Option("--self-test", help="Also take two small built-in models through profile, lint and fix.")
@@ -34,11 +37,8 @@ def doctor(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="Where the self-test leaves its file.")
     ] = SELF_TEST_FILE,
-    tactic_sources: options.TacticSources = None,
-    python: options.Python = None,
-    nsys: options.Nsys = None,
-    device: options.Device = 0,
     format: options.TextOrJson = options.PlainFormat.text,
+    **given: Any,
 ) -> None:
     """Check what `profile` needs, and say how to mend what is missing.
 
@@ -49,12 +49,12 @@ def doctor(
     """
     from importlib.util import find_spec
 
-    from kernelscope.capture import machine, request
+    from kernelscope.capture import machine
     from kernelscope.graph import loading
     from kernelscope.report.screen import BOLD, Screen
 
-    sources = request.parse_tactic_sources(tactic_sources)
-    checks, found = machine.examine(python, nsys, device, thoroughly=not self_test)
+    asked = parse(Request, given, model=Path())
+    checks, found = machine.examine(asked, thoroughly=not self_test)
     absent = [name for name in loading.PACKAGES if not find_spec(name)]
     checks.append(
         machine.Check("onnx", False, f"No module named {absent[0]!r}", loading.INSTALL_HINT)
@@ -66,7 +66,6 @@ def doctor(
         from kernelscope.support.files import write_atomically
         from kernelscope.workflows.self_test import running
 
-        asked = request.Request(Path(), python=python, nsys=nsys, device=device, tactic_sources=sources)
         result = running.self_test(asked, found)
         write_atomically(output, documents.as_json(result))
         if format == options.PlainFormat.json:

@@ -1,15 +1,16 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from kernelscope.cli import options
+from kernelscope.cli import groups, options
+from kernelscope.model.options import parse
+from kernelscope.model.requests import LintRequest
 
 
+@groups.taking(LintRequest)
 def lint(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX model, quantized or not.")],
-    tensorrt: options.TensorRT = None,
-    shapes: options.Shapes = None,
     rules: options.Rules = None,
     parser: Annotated[
         bool,
@@ -20,6 +21,7 @@ def lint(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write a .html, .json or .md report.")
     ] = None,
+    **given: Any,
 ) -> None:
     """Find what TensorRT will refuse or run slowly, with no GPU; exit 1 on a fault.
 
@@ -28,13 +30,11 @@ def lint(
       kernelscope lint model.onnx
       kernelscope lint model.onnx --tensorrt 8.6 --by edit
     """
-    from kernelscope.capture.request import parse_shapes
     from kernelscope.cli import model_results
-    from kernelscope.toolchain import versions
     from kernelscope.workflows import linting
 
     asked = model_results.request(format, output, by, [model])
-    release = versions.chosen(tensorrt, rules or ())
-    result, structure = linting.lint(model, release, parse_shapes(shapes, "--shapes"), ask_parser=parser)
+    request = parse(LintRequest, given, model=model, rules=rules or (), ask_parser=parser)
+    result, structure = linting.answer(request)
     model_results.deliver(result, structure, asked)
     raise typer.Exit(0 if result.passed else 1)

@@ -41,39 +41,6 @@ ModelReportFormat = Annotated[
     ModelFormat | None, typer.Option("--format", help="Default: text, or what the report's suffix says.")
 ]
 EveryEdit = Annotated[ByEdit | None, typer.Option("--by", help="List every edit.")]
-TensorRT = Annotated[
-    str | None,
-    typer.Option(metavar="VERSION", help="Such as 8.6, 10.3, 11 or rtx. Default: the installed one, else the newest."),
-]
-Input = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Data to run on (.npy, .npz). Default: --calib's, or noise.")
-]
-Shapes = Annotated[
-    str | None, typer.Option("--shapes", "--optShapes", metavar="x:1x3x224x224", help="Shapes of dynamic inputs.")
-]
-MinShapes = Annotated[
-    str | None,
-    typer.Option("--min-shapes", "--minShapes", metavar="SHAPES", help="The smallest that the engine must take."),
-]
-MaxShapes = Annotated[str | None, typer.Option("--max-shapes", "--maxShapes", metavar="SHAPES", help="The largest.")]
-Plugins = Annotated[
-    list[Path] | None, typer.Option("--plugin", metavar="LIBRARY", help="A plugin library to load. Repeatable.")
-]
-Workspace = Annotated[int | None, typer.Option(min=0, metavar="MIB", help="The builder's workspace.")]
-TacticSources = Annotated[
-    str | None, typer.Option(metavar="-CUDNN,+CUBLAS", help="As in trtexec; bare names are the only sources used.")
-]
-TimingCache = Annotated[Path | None, typer.Option(metavar="FILE", help="A timing cache to use and update.")]
-OptimizationLevel = Annotated[
-    int | None, typer.Option(min=0, max=5, metavar="0-5", help="The builder's effort. TensorRT's default is 3.")
-]
-Device = Annotated[int, typer.Option(min=0, metavar="N", help="The GPU.")]
-DlaCore = Annotated[int | None, typer.Option(min=0, metavar="N", help="Run on this DLA core, with GPU fallback.")]
-StronglyTyped = Annotated[
-    bool, typer.Option("--strongly-typed", help="On TensorRT 10, take the types from the model, as 11 always does.")
-]
-Duration = Annotated[float, typer.Option(min=0.1, max=3600, metavar="SECONDS", help="How long to time each engine.")]
-Rebuild = Annotated[bool, typer.Option("--rebuild", help="Build even if the engine is in the cache.")]
 Rules = Annotated[
     list[Path] | None, typer.Option("--rules", metavar="FILE", help="A rule file of your own. Repeatable.")
 ]
@@ -108,12 +75,6 @@ RunFolder = Annotated[
 Keep = Annotated[
     bool,
     typer.Option("--keep", help="Also put engines and .nsys-rep files in the run folder. These are not fit to share."),
-]
-Python = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="PATH", help="The Python (3.8 or later) that has TensorRT. Default: $KERNELSCOPE_PYTHON, or this one."
-    ),
 ]
 Gpu = Annotated[
     str | None, typer.Option(metavar="NAME", help="The GPU, for an input that does not name it: V100, Orin or 7.0.")

@@ -1,21 +1,23 @@
-"""The door to the packages that read ONNX, which are optional."""
+"""Loading a model. The packages that read ONNX are optional, so they are imported only here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kernelscope.support.errors import MissingRequirement
+from kernelscope.support.errors import KernelscopeError, MissingRequirement
 
 if TYPE_CHECKING:
     from kernelscope.graph.ir.document import Document
 
-PACKAGES = ("onnx", "onnx_ir", "onnxruntime")
-INSTALL_HINT = 'In the kernelscope checkout, run `pip install ".[onnx]"`.'
+PACKAGES = ("onnx", "onnx_ir", "onnxscript", "scipy", "onnxruntime")
+_DATA_SUFFIXES = (".npy", ".npz", ".py", ".json", ".so")
+INSTALL_HINT = 'In the kernelscope checkout, run `pip install ".[onnx]"`, or ".[graph]" to keep your own ONNX Runtime.'
 
 
 def require(path: Path) -> None:
-    if absent := [name for name in PACKAGES[:2] if not find_spec(name)]:
+    if absent := [name for name in PACKAGES[:-1] if not find_spec(name)]:
         raise MissingRequirement(f"Reading {path} needs the {absent[0]} package.\n{INSTALL_HINT}")
 
 
@@ -25,3 +27,12 @@ def load(path: Path, shapes: Mapping[str, Sequence[int]] | None = None) -> "Docu
     from kernelscope.graph.ir import files
 
     return files.load(path, shapes or {})
+
+
+def with_weights(inputs: Iterable[Path | None]) -> Iterator[Path]:
+    """Each path, and the files in which the models among them keep their weights."""
+    for path in filter(None, inputs):
+        yield path
+        if path.is_file() and path.suffix.lower() not in _DATA_SUFFIXES:
+            with suppress(KernelscopeError):  # it is no model, or the command will say what is wrong with it
+                yield from load(path).weight_files

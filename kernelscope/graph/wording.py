@@ -6,7 +6,7 @@ from kernelscope.model.edits import Action, Edit
 from kernelscope.support.text import count
 
 NAMES_IN_A_SENTENCE = 3
-_VERBS: dict[Action, str] = {
+VERBS: dict[Action, str] = {
     "add-pair": "Add a Q/DQ pair",
     "remove-pair": "Remove the Q/DQ pair",
     "share-scale": "Use the widest scale",
@@ -15,8 +15,6 @@ _VERBS: dict[Action, str] = {
     "cast-fp16": "Cast to FP16",
     "split-conv": "Divide the convolution",
     "conv-to-matmul": "Write the convolution as a MatMul",
-    "pick-early": "Pick the token earlier",
-    "gelu-to-tanh": "Write the GELU with Tanh",
     "make-symmetric": "Make the pair symmetric INT8",
     "restore-activation": "Put the activation back",
     "correct-scale": "Correct the scale",
@@ -40,13 +38,10 @@ def some(names: Iterable[str], limit: int = NAMES_IN_A_SENTENCE) -> str:
 
 def sentences(edits: Sequence[Edit], limit: int | None = None) -> list[str]:
     """One for each kind of edit. It names every place, or with a `limit` the first few."""
-    places: dict[tuple[Action, str], list[str]] = {}
+    places: dict[tuple[str, str], list[str]] = {}
     for edit in edits:
-        places.setdefault((edit.action, edit.why), []).append(place(edit))
-    return [
-        f"{_VERBS[action]} at {some(names, limit or len(names))}, because {why}."
-        for (action, why), names in places.items()
-    ]
+        places.setdefault((edit.what or VERBS.get(edit.action, edit.action), edit.why), []).append(place(edit))
+    return [f"{what} at {some(names, limit or len(names))}, because {why}." for (what, why), names in places.items()]
 
 
 def advice(edits: Sequence[Edit], limit: int | None = None) -> str:

@@ -4,11 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-Action = Literal[
-    "add-pair", "remove-pair", "share-scale", "separate-pairs", "fold-batchnorm", "cast-fp16", "split-conv",
-    "conv-to-matmul", "pick-early", "gelu-to-tanh", "remove-unused", "name-kernel",
-    "make-symmetric", "restore-activation", "correct-scale", "fold-constant", "replace-operator", "widen-floats",
-]  # fmt: skip
+Action = str
+"""One of `graph.wording.VERBS`, or the name of a Rewrite."""
 ScaleSource = Literal["model", "data", "bound", "weights"]
 
 
@@ -26,3 +23,7 @@ class Edit(Struct, frozen=True, kw_only=True):
     why: str = ""
     scale: float | None = None
     scale_from: ScaleSource | None = None
+    precision: Literal["int8", "fp8"] | None = None
+    """Of a new pair, where it differs from that of the model's others."""
+    what: str = ""
+    """The change in words, where a Rewrite gives them."""

@@ -38,7 +38,7 @@ class LayerCost(Struct, kw_only=True):
 
 
 class Accuracy(Struct, kw_only=True):
-    """`error` is the relative L2 error of the worst output. `passed` is null without --max-drop."""
+    """`error` is the relative L2 error of the worst output. `passed` is null without a bound."""
 
     schema_version: int = 1
     model: str
@@ -52,7 +52,7 @@ class Accuracy(Struct, kw_only=True):
     max_drop: float | None = None
     passed: bool | None = None
     conclusive: bool = False
-    """Whether the whole interval lies on one side of --max-drop, or else of one point."""
+    """Whether the samples show that the bound holds, or that it is broken."""
     unchecked: list[str] = []
     """The outputs that could not be compared."""
     layers: list[LayerCost] = []

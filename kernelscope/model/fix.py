@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from kernelscope.model.edits import Edit
 from kernelscope.model.evaluation import Score
@@ -68,8 +68,6 @@ class Fix(Struct, kw_only=True):
     """For want of a scale."""
     dropped: list[Edit] = []
     """For the sake of accuracy."""
-    left_in_float: list[str] = []
-    """The nodes that suit INT8, but not within the bound on the error."""
     remaining: list[Fault] = []
     """The faults that `lint` still finds in the result."""
     fp16_ms: float | None = None
@@ -81,12 +79,13 @@ class Fix(Struct, kw_only=True):
     given_error: float | None = None
     """Against the model as it was given, on the first batch."""
     max_error: float | None = None
-    """Null where only the metric is bounded."""
+    """Of an output that no metric of the task reads."""
     max_drop: float | None = None
     metric: Score | None = None
+    """On the samples that were kept back."""
     fp16_metric: Score | None = None
-    hopeful: bool = False
-    """Whether the metric's samples also set scales or steered choices."""
+    was_steered: bool = field(default=False, name="hopeful")
+    """Whether the metric's samples also steered the choices, as a single sample must."""
     unchecked: list[str] = []
     """The outputs that could not be compared."""
     precision: Literal["int8", "fp8"] = "int8"
@@ -110,5 +109,6 @@ class Fix(Struct, kw_only=True):
     gpu: str | None = None
     run_folder: str | None = None
     build_command: str | None = None
+    measuring_command: str | None = None
     warnings: list[str] = []
     next_step: str | None = None

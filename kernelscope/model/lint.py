@@ -36,6 +36,7 @@ class Lint(Struct, kw_only=True):
     verdict: str
     findings: list[Fault] = []
     float_writers: list[str] = []
+    measuring_command: str | None = None
     next_step: str | None = None
     second_opinion: str | None = None
     """What the installed TensorRT's own parser made of the model. Null where it was not asked."""

@@ -22,6 +22,8 @@ LAYERS = "layers.json"
 BUILD_LOG = "build.log"
 COUNTERS = "counters.csv"
 FIX = "fix.json"
+UNFINISHED = "unfinished"
+"""Marks a search that the same command can go on with."""
 GRAPH = "graph.json"
 
 

@@ -87,15 +87,15 @@ def apart(places: list[Place], nodes: Container[str]) -> Iterator[list[Place]]:
             yield read
 
 
-def unrounded(document: Document) -> Document:
-    """A copy in which no pair rounds. Each still clips, unless it is a plain one in front of multiplies."""
+def unrounded(document: Document, *, only_asymmetric: bool = False) -> Document:
+    """A copy in which no pair rounds. Each still clips, unless it is a symmetric one in front of multiplies."""
     document = document.copy()
     for node in document.nodes(DEQUANTIZE):
         if (place := place_of(document, node)) is None or (quantize := pairs.quantizer_of(node)) is None:
             continue
         value, output = given(quantize, 0), node.outputs[0]
         for_multiplies = all(reader.op_type in MULTIPLIES for reader in output.consumers())
-        span, is_plain = place.span, for_multiplies and not output.is_graph_output()
+        span, is_plain = place.span, only_asymmetric or (for_multiplies and not output.is_graph_output())
         is_plain &= bool(span and np.isclose(-span[0], span[1], rtol=0.02, atol=0))
         if span and span[1] - span[0] < WIDEST_CLAMP and not (place.is_weights or is_plain):
             for op_type, limit in zip(("Max", "Min"), span, strict=True):

@@ -13,7 +13,6 @@ from kernelscope.graph.ir import files, pairs
 from kernelscope.graph.ir.document import Document, given
 from kernelscope.graph.ir.runtime import CannotRun
 from kernelscope.graph.passes import floats
-from kernelscope.graph.passes.calibrating import TIMING_RANGE
 from kernelscope.graph.passes.normalizing import Normalized
 from kernelscope.graph.placement.planning import Plan
 from kernelscope.model.edits import Edit
@@ -22,6 +21,9 @@ from kernelscope.quantize.layers import Layer, change, layers_of
 from kernelscope.quantize.ranges import Method
 from kernelscope.quantize.scheme import Scheme, Smoothing
 from kernelscope.quantize.statistics import Calibration, Statistics
+
+TIMING_RANGE = 4.0
+"""For a tensor that cannot be calibrated, in an engine that is for timing only. Speed does not depend on it."""
 
 
 @dataclass
@@ -36,7 +38,7 @@ class Made:
 
 @dataclass
 class _Form:
-    """The model under one smoothing, with what was measured of it."""
+    """The model with one set of rewrites and one smoothing, with what was measured of it."""
 
     normalized: Normalized
     smoothed: int = 0
@@ -65,25 +67,32 @@ class Quantizer:
     def __init__(self, normalized: Normalized, calibration: Calibration | None, scratch: Path) -> None:
         self._calibration, self._scratch = calibration, scratch
         self._is_noise = bool(calibration and calibration.dataset.is_noise)
-        self._forms: dict[Smoothing, _Form] = {"none": _Form(normalized)}
+        self.given = normalized
+        self._forms: dict[tuple[tuple[str, ...], tuple[str, ...], Smoothing], _Form] = {}
 
-    def _form(self, level: Smoothing) -> _Form:
-        if level not in self._forms:
-            plain = self._forms["none"]
-            seen = {name: one.channels for name, one in self._statistics(plain).items() if one.channels}
-            document = plain.normalized.base.copy()
-            with files.handling(document.path):
-                changed = smoothing.smooth(document, seen, paid=level == "paid")
-            alike = (form for form in self._forms.values() if form.smoothed == changed)
-            self._forms[level] = next(alike, None) or _Form(plain.normalized.with_base(document), changed)
-        return self._forms[level]
+    def _smoothed(self, plain: _Form, level: Smoothing) -> _Form:
+        seen = {name: one.channels for name, one in self._statistics(plain).items() if one.channels}
+        document = plain.normalized.base.copy()
+        with files.handling(document.path):
+            changed = smoothing.smooth(document, seen, paid=level == "paid")
+        siblings = (form for form in self._forms.values() if form.normalized.rewrites is plain.normalized.rewrites)
+        alike = next((form for form in siblings if form.smoothed == changed), None)
+        return alike or _Form(plain.normalized.with_base(document), changed)
+
+    def _form(self, scheme: Scheme) -> _Form:
+        key = scheme.rewrites, scheme.spared if scheme.rewrites else (), scheme.smoothing
+        if key not in self._forms and scheme.smoothing == "none":
+            self._forms[key] = _Form(self.given.rewritten(scheme.rewrites, scheme.spared))
+        elif key not in self._forms:
+            self._forms[key] = self._smoothed(self._form(replace(scheme, smoothing="none")), scheme.smoothing)
+        return self._forms[key]
 
     def normalized(self, scheme: Scheme) -> Normalized:
-        return self._form(scheme.smoothing).normalized
+        return self._form(scheme).normalized
 
-    def smoothed(self, level: Smoothing) -> int:
+    def smoothed(self, scheme: Scheme, level: Smoothing) -> int:
         """How many tensors this smoothing changes."""
-        return self._form(level).smoothed
+        return self._form(replace(scheme, smoothing=level)).smoothed
 
     def _gather(self, form: _Form, axes: Mapping[str, int | None]) -> dict[str, Statistics]:
         """A model need not run on noise."""
@@ -101,18 +110,23 @@ class Quantizer:
         return form.statistics
 
     def ranges(self, scheme: Scheme) -> dict[str, float]:
-        form, own = self._form(scheme.smoothing), dict(scheme.own_ranges)
+        form, own = self._form(scheme), dict(scheme.own_ranges)
         found = dict.fromkeys(form.normalized.tensors_to_calibrate(), TIMING_RANGE) if self._is_noise else {}
         measured = self._statistics(form, recalibrate=scheme.recalibrate)
         for name, statistics in measured.items():
             if (key := (name, own.get(name, scheme.ranges))) not in form.limits:
                 form.limits[key] = ranges.limit(statistics, key[1])
-            found |= {name: form.limits[key]} if form.limits[key] else {}
+            if limit := form.limits[key]:
+                found[name] = (
+                    ranges.with_headroom(statistics, limit) if scheme.headroom and not self._is_noise else limit
+                )
         return found
 
     def plan(self, scheme: Scheme) -> Plan:
         """Calibrates only if a pair needs that."""
-        form = self._form(scheme.smoothing)
+        form = self._form(scheme)
+        if not scheme.has_pairs:
+            return Plan([], [], {})
         if form.statistics is None and not scheme.recalibrate:
             plan = form.normalized.plan(scheme.choices)
             if not plan.needs_ranges:
@@ -133,7 +147,7 @@ class Quantizer:
 
     def _tune_weights(self, document: Document, scheme: Scheme) -> None:
         """Only where the weights got a pair, and kept their form."""
-        form = self._form(scheme.smoothing)
+        form = self._form(scheme)
         rounded = self._rounded(form) if scheme.rounding else {}
         nodes = {node.name: node for node in document.graph}
         for plain in layers_of(form.normalized.reference):
@@ -161,23 +175,40 @@ class Quantizer:
                 change(document, bias, partial(np.add, -np.nan_to_num(plain.response(errors, seen.channels.mean))))
         document.prune()
 
-    def halve(self, document: Document, scheme: Scheme) -> list[floats.Kept]:
+    def _halve(self, document: Document, scheme: Scheme) -> list[floats.Kept]:
         """Makes the floats FP16, but for those that the data shows to be too large or too small."""
-        form = self._form(scheme.smoothing)
+        form = self._form(scheme)
         if form.extents is None:
             reference = form.normalized.reference
             seen = {} if self._is_noise else self._gather(form, dict.fromkeys(floats.tensors_to_measure(reference)))
             form.extents = {name: floats.Extent(one.largest, one.rms) for name, one in seen.items()}
+        in_fp32 = [key.node for key, answer in scheme.choices.items() if answer == "fp32"]
         with files.handling(document.path):
-            return floats.convert(document, "fp16", ranges=form.extents)
+            return floats.convert(document, "fp16", in_fp32, form.extents)
 
-    def make(self, scheme: Scheme) -> Made:
+    def _without_pairs(self, scheme: Scheme) -> Made:
+        document = self.normalized(scheme).reference.copy()
+        if not self.given.is_float:  # integers that were dequantized are FP32, whatever the rest is
+            with files.handling(document.path):
+                floats.convert(document, floats.chief_type(self.given.given))
+        return Made(document, [], {}, [])
+
+    def _with_pairs(self, scheme: Scheme) -> Made:
         edits = [step.edit for step in self.plan(scheme).split()[0]]
+        if scheme.floats:
+            edits = [edit for edit in edits if edit.action != "cast-fp16"]
         document, origins = self.normalized(scheme).make(edits)
         if scheme.rounding or scheme.bias_correction:
             with files.handling(document.path):
                 self._tune_weights(document, scheme)
-        return Made(document, edits, origins, self.halve(document, scheme) if scheme.floats else [])
+        return Made(document, edits, origins, [])
+
+    def make(self, scheme: Scheme) -> Made:
+        made = self._with_pairs(scheme) if scheme.has_pairs else self._without_pairs(scheme)
+        made.edits = [*self.normalized(scheme).rewrites, *made.edits]
+        if scheme.floats:
+            made.in_fp32 = self._halve(made.document, scheme)
+        return made
 
     def unhalved(self, scheme: Scheme) -> Document:
         """The scheme's model with its floats as they were given, for comparing schemes and finding their pairs."""

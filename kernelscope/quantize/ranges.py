@@ -9,6 +9,8 @@ from kernelscope.quantize.statistics import Statistics
 
 Method = Literal["max", "least-squares", "entropy", "percentile-99.999", "percentile-99.99", "percentile-99.9"]
 STEPS = 127
+ENOUGH_VALUES = 20_000
+"""New data goes past the largest of n values once in n. With this many, clipping those costs under 1%."""
 _SHARES_OF_THE_LARGEST = np.geomspace(1, 1 / 128, 100)
 _PARTS_OF_A_STEP = 4
 
@@ -44,3 +46,9 @@ def limit(statistics: Statistics, method: Method) -> float:
         return float(min(candidates, key=lambda one: _divergence(sizes, counts, one), default=statistics.largest))
     share = float(method.removeprefix("percentile-")) / 100
     return float(sizes[np.searchsorted(counts.cumsum(), share * counts.sum())])
+
+
+def with_headroom(statistics: Statistics, limit: float) -> float:
+    """Twice the largest of some 300 values, and less the more there were."""
+    values = int(statistics.counts.sum())
+    return float(statistics.largest * (ENOUGH_VALUES / values) ** (1 / 6)) if 0 < values < ENOUGH_VALUES else limit

@@ -33,10 +33,19 @@ DRAWN_TENSORS, DRAWN_STEPS = 8, 64
 class Sensitivity:
     """Of one model, whose pairs are taken out. Each figure is measured once."""
 
-    def __init__(self, model: Document, dataset: Dataset, evaluator: Evaluator, mode: Mode, scratch: Path) -> None:
+    def __init__(
+        self,
+        model: Document,
+        dataset: Dataset,
+        evaluator: Evaluator,
+        mode: Mode,
+        scratch: Path,
+        part_of: Dataset | None,
+    ) -> None:
+        """With `part_of`, which shows how samples vary, the ranking sees what hides in the plain error."""
         self.tensors, self.plain = places_of(model), model.copy()
         editing.strip(self.plain)
-        self._dataset, self._evaluator = dataset, replace(evaluator, metric=Cosine())
+        self._dataset, self._part_of, self._evaluator = dataset, part_of, replace(evaluator, metric=Cosine())
         self._probes = Probes(self.plain, dataset, mode, scratch)
         self._tallies: dict[object, Tally] = {}
 
@@ -44,7 +53,9 @@ class Sensitivity:
         key = tuple((place.tensor, place.readers, place.scale.tobytes()) for place in places)
         if key not in self._tallies:
             outputs = self._probes.outputs(places)
-            self._tallies[key] = self._evaluator.tally(self._dataset, outputs, against=self._probes.baseline)
+            self._tallies[key] = self._evaluator.tally(
+                self._dataset, outputs, against=self._probes.baseline, part_of=self._part_of
+            )
         return self._tallies[key]
 
     def _each(self, groups: Sequence[Sequence[list[Place]]]) -> list[float]:
@@ -68,7 +79,7 @@ class Sensitivity:
     def explained(self, calibration: Calibration) -> list[LayerCost]:
         """Every tensor, the worst first."""
         self._each([[places] for places in self.tensors])
-        ranked = sorted(self.tensors, key=lambda places: -self.tally(places).squared_error)
+        ranked = sorted(self.tensors, key=lambda places: -(self.tally(places).error or 0))
         known = {layer.input: layer.axis for layer in layers_of(self.plain)}
         shapes = {name: fact.shape or [] for name, fact in self.plain.facts.items()}
         names = [places[0].tensor for places in ranked if not places[0].is_weights]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from kernelscope.graph import loading
 from kernelscope.model.evaluation import Accuracy
 from kernelscope.model.fix import Fix
 from kernelscope.model.lint import Lint
@@ -12,7 +13,7 @@ from kernelscope.report import documents, html, markdown, terminal_models
 from kernelscope.report.formats import Request
 from kernelscope.report.screen import Screen
 from kernelscope.support.errors import KernelscopeError
-from kernelscope.support.files import is_same_file, write_atomically
+from kernelscope.support.files import refuse_inputs, write_atomically
 
 OfAModel = Lint | Fix | Accuracy
 _FORMATS = ("text", "json", "markdown", "html")
@@ -20,8 +21,7 @@ _FORMATS = ("text", "json", "markdown", "html")
 
 def check(request: Request, inputs: Sequence[Path | None]) -> None:
     """A bad request should fail before the work, not after."""
-    if request.output and any(path and is_same_file(path, request.output) for path in inputs):
-        raise KernelscopeError(f"{request.output} is one of the inputs, which are never changed.\nChoose another name.")
+    refuse_inputs([request.output], loading.with_weights(inputs))
     if request.named_format() not in _FORMATS:
         raise KernelscopeError(f"{request.output} is to be a report.\nEnd its name in .html, .json, .md or .txt.")
 

@@ -1,6 +1,5 @@
 """Wording that the reports of `lint` and `fix` share."""
 
-import shlex
 from typing import NamedTuple
 
 from kernelscope.graph import wording
@@ -61,10 +60,6 @@ def versions(result: Fix) -> list[Version]:
 
 def result_rows(result: Fix) -> list[list[str]]:
     return [version.cells for version in versions(result)]
-
-
-def measuring_command(result: Lint | Fix) -> str:
-    return shlex.join(["kernelscope", "fix", result.model, "-o", "fixed.onnx"])
 
 
 def errors_note(result: Fix) -> str:

@@ -57,12 +57,36 @@ def is_same_file(one: Path, other: Path) -> bool:
     return one.exists() and other.exists() and one.samefile(other)
 
 
+def refuse_inputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    """An input may be a folder, whose files are inputs too. `inputs` is read only if an output exists."""
+    existing = [path for path in outputs if path and path.exists()]
+    for source in filter(None, inputs) if existing else ():
+        for target in existing:
+            is_inside = (
+                target.is_file()
+                and source.is_dir()
+                and any(
+                    is_same_file(target, Path(root, name))
+                    for root, _, names in os.walk(source, followlinks=True)
+                    for name in names
+                )
+            )
+            if is_inside or is_same_file(source, target):
+                raise KernelscopeError(f"{target} is one of the inputs, which are never changed.\nChoose another name.")
+
+
 def shown_path(path: Path) -> str:
-    """For a command in a report, which may be shared: a path below the current folder, or else only the name."""
+    """From the current folder, so that a command runs as it stands. A report may be shared, so where that would spell
+    out a home folder, it is only the name."""
     try:
-        return str(path.absolute().relative_to(Path.cwd()))
-    except ValueError:
+        relative = os.path.relpath(path)
+    except ValueError:  # on another drive
         return path.name
+    if not is_same_file(Path(relative), path) and path.exists():  # .. after a link leads elsewhere
+        relative = os.path.relpath(path.resolve())
+    from_above = "/" + "/".join(part for part in Path(relative).parts if part != "..")
+    names_a_home = relative.startswith("..") and without_home_folders(from_above) != from_above
+    return path.name if names_a_home else relative
 
 
 def shown_name(path: Path) -> str:

@@ -20,6 +20,11 @@ def step(text: str) -> None:
     """Name the current step. Cheap, and silent outside `showing`."""
     global _step
     _step = text
+    check()
+
+
+def check() -> None:
+    """Long work calls this where it can be stopped."""
     _check.get()()
 
 

@@ -3,56 +3,59 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-from kernelscope.capture import engines, plan, processes
+from kernelscope.capture import engines, on_data, plan, processes
 from kernelscope.capture import machine as machines
 from kernelscope.capture import model as models
 from kernelscope.capture.plan import Planned
-from kernelscope.capture.request import Request
 from kernelscope.capture.runner import EngineRunner
 from kernelscope.graph import loading
-from kernelscope.graph.ir import describing, files, runtime
-from kernelscope.graph.ir.document import Document
+from kernelscope.graph.ir import describing, files, pairs, runtime
+from kernelscope.graph.ir.document import Document, given
+from kernelscope.graph.net.operators import DEQUANTIZE
+from kernelscope.graph.passes import floats
 from kernelscope.graph.passes.normalizing import Normalized
-from kernelscope.model import commands, runfolder
+from kernelscope.model import commands, options, runfolder
 from kernelscope.model.evaluation import Accuracy, Score
+from kernelscope.model.options import BoundOptions, ImageOptions, ShapeOptions
+from kernelscope.model.requests import EvaluateRequest
 from kernelscope.model.variant import Variant
-from kernelscope.quantize import evaluator, watching
-from kernelscope.quantize.data import opening, sources
+from kernelscope.quantize import bound, evaluator, watching
+from kernelscope.quantize.bound import Assessment, Bound
+from kernelscope.quantize.data import images, opening, sources
 from kernelscope.quantize.data.dataset import Dataset
-from kernelscope.quantize.data.images import ImageOptions
 from kernelscope.quantize.evaluator import Evaluator, Source
-from kernelscope.quantize.metrics.choosing import Asked
-from kernelscope.quantize.metrics.tally import Tally
-from kernelscope.quantize.reference import Reference
+from kernelscope.quantize.metrics import choosing
+from kernelscope.quantize.reference import Reference, refuse_useless_labels
 from kernelscope.quantize.sensitivity import Sensitivity
 from kernelscope.quantize.statistics import Calibration
+from kernelscope.support import progress
 from kernelscope.support.errors import KernelscopeError
+from kernelscope.support.text import count
 from kernelscope.toolchain import versions
-from kernelscope.workflows import on_gpu, scores
+from kernelscope.workflows import scores
 
 LAYER_SAMPLES = 16
 """Each place reruns the model, and the error of one sample is already an average over many values."""
 
 
-@dataclass(frozen=True)
-class EvaluateRequest:
-    """`build` has the model, and the options of its engines."""
+def inputs(asked: EvaluateRequest) -> list[Path | None]:
+    return [asked.model, asked.reference, *asked.plugins, sources.path_of(asked.data), sources.path_of(asked.metric)]
 
-    build: Request
-    data: sources.Data
-    reference: Path | None = None
-    metric: Asked = None
-    max_drop: float | None = None
-    by_layer: bool = False
-    on_gpu: bool = False
-    images: ImageOptions = field(default_factory=ImageOptions)
 
-    @property
-    def files(self) -> list[Path | None]:
-        return [self.build.model, self.reference, sources.path_of(self.data), sources.path_of(self.metric)]
+def _blind_spot(model: Document) -> str | None:
+    """Why the model without its pairs cannot show all that quantizing lost."""
+    if not any(model.nodes(DEQUANTIZE)):
+        return "it has no Q/DQ pairs to take out"
+    if floats.chief_type(model) != "fp32":
+        return "its weights are stored in half precision"
+    stored = (node for node in model.nodes(DEQUANTIZE) if not pairs.quantizer_of(node))
+    is_rounded = any(model.is_constant(given(node, 0), any_size=True) for node in stored)
+    has_integer_layers = any(model.nodes("QLinearConv", "QLinearMatMul", "ConvInteger", "MatMulInteger"))
+    return "its weights are stored as integers" if is_rounded or has_integer_layers else None
 
 
 def _reference_of(asked: EvaluateRequest, model: Document) -> Document:
@@ -74,96 +77,134 @@ def _reference_of(asked: EvaluateRequest, model: Document) -> Document:
 
 @contextmanager
 def _engines(asked: EvaluateRequest, dataset: Dataset, result: Accuracy, scratch: Path) -> Iterator[list[Source]]:
-    """The outputs of the model's engine, and of the reference's FP16 engine."""
-    request = asked.build
-    machine = machines.require(request.python, request.nsys, request.device, "Without a GPU, leave out --on gpu.")
+    """The outputs of the model's engine, and of the reference's FP16 engine. Each is built when it is first needed."""
+    request = asked.engines
+    machine = machines.require(request, "Without a GPU, leave out --on gpu.")
     model = models.read(request.model)
     request = replace(request, timing_cache=request.timing_cache or engines.shared_timing_cache(machine))
-    request, shapes, _ = on_gpu.fitted(request, model, [dataset], scratch)
-    outputs, result.gpu = on_gpu.EngineOutputs(EngineRunner(request, machine, scratch), scratch), machine.gpu["name"]
+    request, shapes, _ = on_data.fitted(request, model, [dataset], scratch)
+    outputs, result.gpu = on_data.EngineOutputs(EngineRunner(request, machine, scratch), scratch), machine.gpu["name"]
 
     def source(name: str, one: models.Model, precision: str) -> Source:
         recipe = plan.recipe_for(request, one, precision, machine.gpu, machine.tensorrt)
-        built = engines.obtain(request, one, recipe, shapes, machine, name, scratch / name / runfolder.BUILD_LOG)
-        planned = Planned(name, Variant(precision=precision), recipe, shapes)
-        return lambda some: outputs.of(planned, built, some)
+        log, planned = scratch / name / runfolder.BUILD_LOG, Planned(name, Variant(precision=precision), recipe, shapes)
+        built = cache(lambda: engines.obtain(request, one, recipe, shapes, machine, name, log))
+        return lambda some: outputs.of(planned, built(), some)
 
-    with processes.interruptible(), machine.worker:
+    with machine.worker:
         plain = models.read(asked.reference) if asked.reference else model
         yield [source("model", model, model.quantized or "fp16"), source("fp16", plain, "fp16")]
 
 
 def _by_layer(model: Document, dataset: Dataset, judge: Evaluator, result: Accuracy, scratch: Path) -> None:
     some, mended = dataset.shuffled().part(0, LAYER_SAMPLES), Normalized(model, versions.NEWEST).base
-    sensitivity = Sensitivity(mended, some, judge, runtime.QUICK, scratch)
+    sensitivity = Sensitivity(mended, some, judge, runtime.QUICK, scratch, part_of=None)
     result.layers, result.layer_samples = sensitivity.explained(Calibration(some, judge.padding)), len(some)
     if not result.layers:
         result.warnings.append(f"{result.model} has no Q/DQ pairs outside its subgraphs, so no place is listed.")
 
 
-def _conclude(asked: EvaluateRequest, result: Accuracy, tally: Tally, plugins: list[str]) -> None:
-    score, bound = result.metric, scores.ONE_POINT if asked.max_drop is None else asked.max_drop
-    result.conclusive = scores.is_conclusive(score, bound)
-    said = [scores.sentence(score), scores.unchecked(tally, plugins)]
-    if asked.max_drop is not None:
-        is_known = score.drop is not None and not (score.name == "cosine" and tally.unchecked)
-        result.passed = is_known and (score.drop or 0) <= bound + 1e-12
-        outcome = "is within" if result.passed else "is past" if is_known else "could not be checked against"
-        said.insert(1, f"That {outcome} --max-drop.")
-    said += [scores.too_few(score, bound)] if score.drop is not None and not result.conclusive else []
-    result.verdict, result.warnings = " ".join(filter(None, said)), result.warnings + scores.doubts(score)
-    data = sources.path_of(asked.data) and sources.name_of(asked.data)
-    if data and (score.drop or 0) > bound:
-        result.next_step = (
-            commands.spell(
-                "fix",
-                asked.reference or asked.build.model,
-                output="fixed.onnx",
-                calib=data,
-                recalibrate=not asked.reference,
-                no_measure=True,
-            )
-            if asked.by_layer
-            else commands.spell("evaluate", asked.build.model, data=data, reference=asked.reference, by="layer")
+def _gate(asked: EvaluateRequest, limits: Bound, found: Assessment, blind_spot: str | None) -> tuple[bool, str]:
+    """Whether the model passes, and the sentence that says why."""
+    drop = found.score.drop
+    if found.is_broken:
+        return False, f"That is past {limits}: {found.worst}."
+    if limits.max_drop is not None and drop is not None and drop > limits.max_drop + 1e-12:
+        return False, f"That is past {limits}."
+    if not found.is_complete:
+        return False, f"That could not be checked against {limits}."
+    if blind_spot:
+        return False, (
+            f"That does not pass: {asked.model.name} was compared with itself, and {blind_spot}, so what it lost "
+            "cannot be seen. Give the float model as --reference."
         )
+    if not found.holds:
+        return False, (
+            f"That does not pass: {count(found.score.samples, 'sample')} cannot tell whether it is within {limits}. "
+            f"Give about {found.samples_needed:,}."
+        )
+    return True, f"That is within {limits}."
+
+
+def _next_step(asked: EvaluateRequest) -> str | None:
+    if sources.path_of(asked.data) is None:
+        return None
+    kept = options.words_of(asked, BoundOptions, ImageOptions, ShapeOptions)
+    data = Path(asked.data).expanduser()
+    if not asked.by_layer:
+        return commands.spell("evaluate", asked.model, *kept, data=data, reference=asked.reference, by="layer")
+    model, output = asked.reference or asked.model, f"{asked.model.stem}-fixed.onnx"
+    return commands.spell(
+        "fix", model, *kept, output=output, calib=data, recalibrate=not asked.reference, no_measure=True
+    )
+
+
+def _conclude(asked: EvaluateRequest, model: Document, limits: Bound, found: Assessment, result: Accuracy) -> None:
+    blind_spot = None if asked.reference else _blind_spot(model)
+    passes, why = _gate(asked, limits, found, blind_spot)
+    result.metric, result.error, result.unchecked = found.score, found.error, found.unchecked
+    result.conclusive = found.is_broken or (found.holds and not blind_spot)
+    if asked.max_drop is not None or asked.max_error is not None:
+        result.passed = passes
+    elif found.is_broken:
+        why = f"`fix` would not write this model: {found.worst}."
+    else:
+        why = ""
+        result.warnings += (
+            [f"Give the float model as --reference: {blind_spot}, which hides a loss."] if blind_spot else []
+        )
+    plugins = [node.name or node.op_type for node in runtime.plugins(model)]
+    result.verdict = " ".join(
+        filter(None, [scores.sentence(found.score), why, scores.unchecked(found.unchecked, plugins)])
+    )
+    result.next_step = _next_step(asked) if found.is_broken else None
+
+
+def _for_the_gpu(asked: EvaluateRequest, dataset: Dataset) -> tuple[EvaluateRequest, Dataset]:
+    if dataset.stacks and not (dataset.fixed_rows or asked.shapes or asked.batch):
+        asked = replace(asked, batch=[min(len(dataset), dataset.most_rows)])
+    return asked, opening.at_most(dataset, on_data.usual_shapes(dataset, asked.engines))
 
 
 def evaluate(asked: EvaluateRequest) -> Accuracy:
-    model = loading.load(asked.build.model)
-    with files.handling(model.path), ExitStack() as stack:
+    bound.refuse_ambiguous(asked, is_built_in=choosing.is_built_in(asked.metric))
+    images.refuse_unused(asked, [asked.data])
+    model = loading.load(asked.model)
+    with processes.interruptible(), files.handling(model.path), ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kernelscope-")))
+        stack.enter_context(progress.showing("Evaluating", lasting=True))
         reference = Reference(_reference_of(asked, model), runtime.AS_WRITTEN, scratch)
         if reference.failure and not asked.on_gpu:
             raise reference.failure
-        dataset = reference.open(asked.data, asked.images)
+        dataset = reference.open(asked.data, asked, asked.metric)
         result = Accuracy(
             model=model.path.name,
             reference=asked.reference.name if asked.reference else None,
             on="gpu" if asked.on_gpu else "cpu",
             samples=len(dataset),
             metric=Score(name=""),
-            max_drop=asked.max_drop,
+            max_drop=None if asked.max_drop is None else float(asked.max_drop),
         )
-        if reference.document is model:
-            result.warnings.append(f"{result.model} has no Q/DQ nodes. Give the model to compare with as --reference.")
-        hidden, plugins = reference.padding(dataset), list[str]()
+        hidden = reference.padding(dataset)
         if asked.on_gpu:
-            rows = next(iter(asked.build.batches), None) or min(len(dataset), dataset.most_rows)
-            if dataset.stacks and not (dataset.fixed_rows or asked.build.shapes):
-                asked = replace(asked, build=replace(asked.build, batches=[rows]))
-            dataset = opening.at_most(dataset, on_gpu.usual_shapes(dataset, asked.build))
-            mine, theirs = stack.enter_context(_engines(asked, dataset, result, scratch))
-            judge, outputs = reference.evaluator(dataset, asked.metric, hidden, theirs), mine(dataset)
+            built, dataset = _for_the_gpu(asked, dataset)
+            mine, theirs = stack.enter_context(_engines(built, dataset, result, scratch))
+            is_whole = reference.run is not None and not reference.run.hidden
+            judge, outputs = (
+                reference.evaluator(dataset, asked.metric, hidden, None if is_whole else theirs),
+                mine(dataset),
+            )
         else:
-            judge, run = reference.evaluator(dataset, asked.metric, hidden), watching.watch(model)
-            outputs, plugins = evaluator.outputs_of(run, dataset, f"running {result.model}"), run.plugins
+            judge = reference.evaluator(dataset, asked.metric, hidden)
+            outputs = evaluator.outputs_of(watching.watch(model), dataset, f"running {result.model}")
         if judge.metric.needs_labels and not dataset.has_labels:
             raise KernelscopeError(
                 f"{dataset.name} has no labels, which {judge.metric.name} needs.\nSave them as an array named labels."
             )
-        tally = judge.tally(dataset, outputs, with_interval=True)
-        result.metric, result.error, result.unchecked = judge.metric.score(tally), tally.error, tally.unchecked
+        own_weights = "The model's own weights may be to blame, so give the float model as --reference. "
+        refuse_useless_labels(judge, dataset, "" if asked.reference else own_weights)
+        limits = Bound(asked, judge.metric)
+        _conclude(asked, model, limits, limits.assess(judge.tally(dataset, outputs, with_interval=True)), result)
         if asked.by_layer:
             _by_layer(model, dataset, judge, result, scratch)
-    _conclude(asked, result, tally, plugins)
     return result

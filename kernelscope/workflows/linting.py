@@ -5,29 +5,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernelscope.graph import loading
-from kernelscope.graph.checks import notes, objections, slow
+from kernelscope.graph.checks import objections
 from kernelscope.graph.checks.objections import Refusal
-from kernelscope.graph.net.index import Net
-from kernelscope.graph.net.patterns import Patterns
 from kernelscope.graph.placement.propagation import Propagation
-from kernelscope.model import commands
+from kernelscope.model import commands, spellings
 from kernelscope.model.lint import Fault, Lint
+from kernelscope.model.requests import LintRequest
 from kernelscope.model.structure import Structure
 from kernelscope.support.errors import KernelscopeError
 from kernelscope.support.text import count
+from kernelscope.toolchain import versions
 from kernelscope.toolchain.versions import Release
 
 if TYPE_CHECKING:
     from kernelscope.graph.ir.document import Document
 
-_ORDER = ("refused", "slow", "note")
 _MISREAD = (objections.UNSIGNED.id, objections.AMBIGUOUS_TYPE.id, objections.DECONV_AXIS.id)
 """As notes, these build, but the engine may compute something else than the model."""
 _OF_OPERATORS = (objections.MISSING_OPERATOR.id, objections.OPERATOR_FORM.id, objections.OTHER_TOOLKIT.id)
 
 
 def _verdict(found: list[Fault], release: Release, quantized: str | None) -> str:
-    refused, slow = ([fault for fault in found if fault.severity == severity] for severity in _ORDER[:2])
+    refused, slow = ([fault for fault in found if fault.severity == severity] for severity in ("refused", "slow"))
     if refused:
         return f"{release} will refuse this model. {refused[0].title}."
     if misread := [fault for fault in found if fault.id in _MISREAD]:
@@ -41,21 +40,6 @@ def _verdict(found: list[Fault], release: Release, quantized: str | None) -> str
 
 def fix_command(path: Path, **options: commands.Option) -> str:
     return commands.spell("fix", path, output=f"{path.stem}-fixed.onnx", **options)
-
-
-def _news(document: "Document", said: Sequence[Refusal], known: Sequence[Refusal]) -> list[Refusal]:
-    """The parser's errors that no finding explains. It names a pair by its Q, where the findings name the DQ."""
-    explained = {each.node for each in known if each.objection.severity == "refused" or not each.edit}
-    nodes = [node for node in document.nodes() if node.name in explained] if said else []
-    for node in nodes:
-        nodes += [
-            before
-            for value in node.inputs[:1]
-            if value and (before := value.producer()) and before.op_type in ("QuantizeLinear", "Cast", "Identity")
-        ]
-    explained |= {node.name or "" for node in nodes}
-    is_refused = any(each.objection.severity == "refused" for each in known)
-    return [each for each in dict.fromkeys(said) if each.node not in explained and (each.node or not is_refused)]
 
 
 def _check_shapes(document: "Document") -> None:
@@ -74,28 +58,15 @@ def _check_shapes(document: "Document") -> None:
             )
 
 
-def examine(document: "Document", release: Release, said: Sequence[Refusal] = ()) -> tuple[Lint, Structure]:
-    """The placement is judged as it will be once the refusals are mended. `said` is what a parser refused."""
-    from kernelscope.graph.checks import unsupported
-    from kernelscope.graph.ir import describing, files, sizing
-    from kernelscope.graph.passes import normalizing
+def _examine(document: "Document", release: Release, said: Sequence[Refusal]) -> tuple[Lint, Structure]:
+    from kernelscope.graph.passes import examining
 
-    with files.handling(document.path):
-        foreign = "other" if unsupported.is_quantized_otherwise(document, release.facts) else None
-        quantized = describing.quantized_type(document) or foreign
-        mended, refused = normalizing.mended(document, release)
-        refused += unsupported.plugins(mended, release.facts)
-        sizing.settle(mended)
-        net = Net(describing.structure(mended))
-    patterns = Patterns(net)
-    found = objections.faults([*refused, *_news(document, said, refused)])
-    found += slow.placement_faults(net, patterns, release) + notes.beyond_the_facts(release, document.opset)
-    found += notes.notes(net, patterns, release, is_float=quantized is None)
-    found.sort(key=lambda fault: _ORDER.index(fault.severity))
+    found, quantized, net, patterns = examining.examine(document, release, said)
     edits = [edit for fault in found if fault.severity != "note" or fault.id in _MISREAD for edit in fault.edits]
     needs_data = quantized is None or any(edit.action == "add-pair" and not edit.scale_from for edit in edits)
     worthwhile = edits or any(fault.id == "int8-reach" and fault.onnx_nodes for fault in found)
-    command = fix_command(document.path, calib=needs_data and commands.DATA, no_measure=True, tensorrt=release.option)
+    calib, shapes = needs_data and commands.DATA, spellings.SHAPES.write(document.shapes) or None
+    command = fix_command(document.path, calib=calib, shapes=shapes, no_measure=True, tensorrt=release.option)
     result = Lint(
         model=document.path.name,
         tensorrt=str(release),
@@ -104,7 +75,8 @@ def examine(document: "Document", release: Release, said: Sequence[Refusal] = ()
         verdict=_verdict(found, release, quantized),
         findings=found,
         float_writers=[op.name for op in Propagation(net, patterns).float_writers()],
-        next_step=command if worthwhile else commands.spell("profile", document.path),
+        measuring_command=fix_command(document.path, calib=calib, shapes=shapes),
+        next_step=command if worthwhile else commands.spell("profile", document.path, shapes=shapes),
     )
     return result, net.structure
 
@@ -138,10 +110,15 @@ def lint(
     document = loading.load(path, shapes)
     _check_shapes(document)
     said, opinion = _parser_errors(document, release) if ask_parser else ([], None)
-    result, structure = examine(document, release, said)
+    result, structure = _examine(document, release, said)
     result.second_opinion = opinion
     result.verdict += f" {opinion}" if opinion else ""
     return result, structure
+
+
+def answer(request: LintRequest) -> tuple[Lint, Structure]:
+    release = versions.chosen(request.tensorrt, request.rules)
+    return lint(request.model, release, request.shapes, ask_parser=request.ask_parser)
 
 
 def stop_if_refused(path: Path, release: Release) -> None:

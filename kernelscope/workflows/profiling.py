@@ -4,22 +4,23 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from kernelscope.capture import engines, plan, processes, runs
+from kernelscope.capture import calibration, engines, plan, processes, runs
 from kernelscope.capture import machine as machines
 from kernelscope.capture import model as models
 from kernelscope.capture.engines import Built
 from kernelscope.capture.failures import BuildError
 from kernelscope.capture.model import Model
 from kernelscope.capture.plan import Planned
-from kernelscope.capture.request import Request, Shapes
 from kernelscope.capture.runner import EngineRunner
 from kernelscope.graph import loading
 from kernelscope.graph.checks import notes
 from kernelscope.graph.net.index import Net
-from kernelscope.model import runfolder
+from kernelscope.model import commands, options, runfolder
+from kernelscope.model.options import BuilderOptions, ImageOptions, SampleOptions, ShapeOptions
+from kernelscope.model.requests import Request
 from kernelscope.support import progress
 from kernelscope.support.errors import KernelscopeError, MissingRequirement
-from kernelscope.support.files import shown_path
+from kernelscope.support.files import refuse_inputs, shown_path
 from kernelscope.toolchain import versions
 from kernelscope.workflows import linting
 from kernelscope.workflows.models import structure_of
@@ -72,29 +73,31 @@ def _build(
 
 def profile(request: Request) -> Path:
     """Returns the run folder."""
-    if not (sources := request.folders_and_functions):
-        return _profile(request)
-    replace(request, calibration=None, input=None).check_files()
-    runs.refuse_if_taken(request.output)
+    models.check_readable(request.model, *request.plugins)
+    runs.refuse_if_taken(request.run_folder)
+    data = [one for one in (calibration.samples(request), request.input) if one]
+    refuse_inputs([request.timing_cache], loading.with_weights([request.model, *request.plugins, request.calib, *data]))
     if models.is_engine(request.model):
-        raise KernelscopeError(
-            f"{request.model} is a built engine, to whose inputs {sources[0]} cannot be fitted.\n"
-            "Give a .npy or .npz file, or the ONNX model."
-        )
+        if odd := [one for one in data if one.suffix not in (".npy", ".npz")]:
+            raise KernelscopeError(
+                f"{request.model} is a built engine, to whose inputs {odd[0]} cannot be fitted.\n"
+                "Give a .npy or .npz file, or the ONNX model."
+            )
+        models.check_readable(*data)
+    if models.is_engine(request.model) or not data:
+        return _profile(request)
     loading.require(request.model)
     from kernelscope.capture import samples
 
-    with tempfile.TemporaryDirectory(prefix="kernelscope-") as scratch:
+    with processes.interruptible(), tempfile.TemporaryDirectory(prefix="kernelscope-") as scratch:
         return _profile(samples.as_arrays(request, Path(scratch)))
 
 
 def _profile(request: Request) -> Path:
-    request.check_files()
-    runs.refuse_if_taken(request.output)
     model = models.read(request.model)
     checks = request.lint and model.quantized and (model.quantized in request.precisions or not request.precisions)
     try:
-        machine = machines.require(request.python, request.nsys, request.device)
+        machine = machines.require(request)
     except MissingRequirement:
         if checks:  # no machine would help a model that every version refuses
             linting.stop_if_refused(request.model, versions.chosen(None))
@@ -102,9 +105,9 @@ def _profile(request: Request) -> Path:
     if checks:
         linting.stop_if_refused(request.model, machine.release)
     plan.check_level(request, machine.tensorrt)
-    batches: list[int | None] = [*request.batches] or [None]
+    batches: list[int | None] = [*request.batch] or [None]
     groups = [plan.engines(request, model, machine.gpu, machine.tensorrt, batch) for batch in batches]
-    with processes.interruptible(), runs.new_run(request.output, model.path.name, model.sha256) as run:
+    with processes.interruptible(), runs.new_run(request.run_folder, model.path.name, model.sha256) as run:
         runner = EngineRunner(request, machine, run.folder)
         for planned in groups:
             with machine.worker:
@@ -121,24 +124,6 @@ def _profile(request: Request) -> Path:
 
 def fix_arguments(request: Request) -> list[str]:
     """The model, and the options with which `fix` builds what `profile` built."""
-
-    def shapes(given: Shapes) -> str:
-        return ",".join(f"{name}:{'x'.join(map(str, shape)) or 'scalar'}" for name, shape in given.items())
-
-    sources = ",".join(f"{'+' if used else '-'}{name}" for name, used in request.tactic_sources.items())
-    is_data = request.calibration in request.folders_and_functions or request.samples
-    images = {"size": request.image_size, "mean": request.image_mean, "std": request.image_std}
-    options = [
-        ("--calib", request.calibration if is_data else None), ("--input", request.input),
-        *((f"--image-{name}", ",".join(map(str, values or ()))) for name, values in images.items()),
-        ("--shapes", shapes(request.shapes)), ("--min-shapes", shapes(request.min_shapes)),
-        ("--max-shapes", shapes(request.max_shapes)), ("--batch", next(iter(request.batches), None)),
-        *(("--plugin", plugin) for plugin in request.plugins), ("--workspace", request.workspace_mib),
-        ("--tactic-sources", sources), ("--timing-cache", request.timing_cache),
-        ("--optimization-level", request.optimization_level), ("--device", request.device or None),
-        ("--dla-core", request.dla_core),
-    ]  # fmt: skip
-    words = [shown_path(request.model) if request.model.suffix == ".onnx" else "MODEL.onnx"]
-    for option, value in ((option, value) for option, value in options if value not in (None, "")):
-        words += [option, shown_path(value) if isinstance(value, Path) else str(value)]
-    return words
+    shared = replace(request, calib=calibration.samples(request), batch=request.batch[:1], rebuild=False)
+    model = shown_path(request.model) if request.model.suffix == ".onnx" else commands.MODEL
+    return [model, *options.words_of(shared, SampleOptions, ImageOptions, ShapeOptions, BuilderOptions)]

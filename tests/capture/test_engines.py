@@ -11,9 +11,9 @@ from kernelscope.capture import engines, failures, plan
 from kernelscope.capture import machine as machines
 from kernelscope.capture import model as models
 from kernelscope.capture.failures import BuildError, RunError
-from kernelscope.capture.request import Request
 from kernelscope.capture.runner import EngineRunner
 from kernelscope.capture.worker import data
+from kernelscope.model.requests import Request
 from tests import networks
 from tests.onnx_checks import evaluator
 
@@ -26,7 +26,7 @@ def machine(fake_gpu):
 
 
 def build(machine, path, **asked):
-    request, model = Request(Path(path), duration_s=0.1, **asked), models.read(Path(path))
+    request, model = Request(Path(path), duration=0.1, **asked), models.read(Path(path))
     planned = plan.engines(request, model, machine.gpu, machine.tensorrt, None)
     built = {
         engine.name: engines.obtain(request, model, engine.recipe, engine.shapes, machine, engine.name, Path("log"))

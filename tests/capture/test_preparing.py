@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from kernelscope.capture import engines, model, preparing, workers
 from kernelscope.capture.plan import Recipe
-from kernelscope.capture.request import Request
+from kernelscope.model.requests import Request
 from kernelscope.support.errors import KernelscopeError
 from kernelscope.toolchain.versions import NEWEST
 from tests import networks

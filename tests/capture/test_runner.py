@@ -15,9 +15,10 @@ import pytest
 import typer.main
 
 from kernelscope import cli
-from kernelscope.capture import deviations, model, plan, request
-from kernelscope.capture.request import Request
+from kernelscope.capture import deviations, model, plan
 from kernelscope.capture.worker import WorkerError, data
+from kernelscope.model.options import parse
+from kernelscope.model.requests import Request
 from kernelscope.support.errors import KernelscopeError, MissingRequirement
 from kernelscope.workflows import profiling
 from tests import networks
@@ -164,7 +165,7 @@ def test_the_worker_keeps_to_python_3_8_and_to_itself():
 
 def planned(onnx_file, tensorrt, gpu=ADA, **asked):
     request, read = Request(onnx_file, **asked), model.read(onnx_file)
-    return {e.name: e for batch in request.batches or [None] for e in plan.engines(request, read, gpu, tensorrt, batch)}
+    return {e.name: e for batch in request.batch or [None] for e in plan.engines(request, read, gpu, tensorrt, batch)}
 
 
 @pytest.mark.parametrize(
@@ -184,7 +185,7 @@ def test_features_decide_how_an_engine_is_built(onnx_file, tensorrt, asked, expe
 
 
 def test_sweeps_pins_and_graphs_name_their_baselines(onnx_file):
-    variants = planned(onnx_file, WEAK, batches=[1, 4], pins={"/n0/*": "fp16"}, cuda_graph=True)
+    variants = planned(onnx_file, WEAK, batch=[1, 4], layer_precision=[("/n0/*", "fp16")], cuda_graph=True)
     assert variants["int8-forced-b4"].baselines == ("fp16-b4", "int8-b4")
     assert variants["int8-forced-b4"].recipe.pins == {"/n0/Conv": "fp16"}
     assert variants["int8-graph-b1"].baselines == ("fp16-graph-b1", "int8-b1")
@@ -202,7 +203,7 @@ def test_sweeps_pins_and_graphs_name_their_baselines(onnx_file):
             MissingRequirement,
             "T4 has no FP8",
         ),
-        (WEAK, {"pins": {"nothing*": "fp16"}}, KernelscopeError, "no node that matches"),
+        (WEAK, {"layer_precision": [("nothing*", "fp16")]}, KernelscopeError, "no node that matches"),
         (WEAK, {"shapes": {"y": [1]}}, KernelscopeError, "has no input y"),
         (WEAK, {"shapes": {"x": [1, 3, 16, 16]}}, KernelscopeError, r"takes \?x32x16x16"),
     ],
@@ -213,11 +214,14 @@ def test_impossible_requests_fail_before_any_build(onnx_file, tensorrt, asked, e
 
 
 def test_options_are_spelled_as_in_trtexec():
-    assert request.parse_shapes("x:1x3,'mask:0':2", "--shapes") == {"x": [1, 3], "mask:0": [2]}
-    assert request.parse_tactic_sources("-cudnn,+CUBLAS") == {"CUDNN": False, "CUBLAS": True}
-    assert [name for name, used in request.parse_tactic_sources("CUBLAS").items() if used] == ["CUBLAS"]
+    def parsed(**given):
+        return parse(Request, given, model=Path())
+
+    assert parsed(shapes="x:1x3,'mask:0':2").shapes == {"x": [1, 3], "mask:0": [2]}
+    assert parsed(tactic_sources="-cudnn,+CUBLAS").tactic_sources == {"CUDNN": False, "CUBLAS": True}
+    assert [name for name, used in parsed(tactic_sources="CUBLAS").tactic_sources.items() if used] == ["CUBLAS"]
     with pytest.raises(KernelscopeError, match="not a name and a shape"):
-        request.parse_shapes("1x3x224x224", "--shapes")
+        parsed(shapes="1x3x224x224")
 
 
 def test_data_is_fitted_to_each_inputs_batch_and_type():
@@ -293,7 +297,7 @@ def test_the_node_that_crashes_the_calibrator_is_named(run, fake_gpu, monkeypatc
 
 def test_profiles_fix_command_builds_what_profile_built():
     asked = Request(
-        Path("my model.onnx"), shapes={"x": [2, 3]}, plugins=[Path("a.so")], workspace_mib=0, device=1,
+        Path("my model.onnx"), shapes={"x": [2, 3]}, plugins=[Path("a.so")], workspace=0, device=1,
         tactic_sources={"CUDNN": False},
     )  # fmt: skip
     fix = typer.main.get_command(cli.app).commands["fix"]

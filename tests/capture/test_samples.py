@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from kernelscope.capture import samples
-from kernelscope.capture.request import Request
+from kernelscope.model.requests import Request
 from kernelscope.workflows import profiling
 from tests.networks import Net
 
@@ -25,14 +25,14 @@ def model():
 
 
 def arrays(model, data, **options):
-    fitted = samples.as_arrays(Request(model, calibration=Path(data), input=Path(data), **options), Path("scratch"))
-    return np.load(fitted.calibration)["x"], np.load(fitted.input)["x"]
+    fitted = samples.as_arrays(Request(model, calib=Path(data), input=Path(data), **options), Path("scratch"))
+    return np.load(fitted.calib)["x"], np.load(fitted.input)["x"]
 
 
 def test_a_folder_gives_every_sample_of_its_most_common_shape(model):
     for number, part in enumerate([ROWS[:1, :, :4], ROWS[:4], ROWS[4:]]):
         np.save(f"data/{number}.npy", part)
-    calibration, fed = arrays(model, "data", batches=[2])
+    calibration, fed = arrays(model, "data", batch=[2])
     assert sorted(map(bytes, calibration)) == sorted(map(bytes, ROWS)) and np.array_equal(fed, ROWS[:2])
 
 
@@ -40,8 +40,8 @@ def test_images_are_sized_and_normalized_and_fix_is_told_how(model):
     Image.new("RGB", (20, 20), (255, 255, 255)).save("data/white.png")
     options = {"image_size": (8, 8), "image_mean": [0.5], "image_std": [0.25]}
     assert np.array_equal(arrays(model, "data", **options)[0], np.full((1, 3, 8, 8), 2))
-    words = profiling.fix_arguments(Request(model, calibration=Path("data"), **options))
-    assert " ".join(words) == "model.onnx --calib data --image-size 8,8 --image-mean 0.5 --image-std 0.25"
+    words = profiling.fix_arguments(Request(model, calib=Path("data"), **options))
+    assert " ".join(words) == "model.onnx --calib data --image-size 8x8 --image-mean 0.5 --image-std 0.25"
 
 
 @pytest.mark.slow

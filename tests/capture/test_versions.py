@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 
 from kernelscope.capture import model, trtexec_command
-from kernelscope.capture.request import Request, parse_tactic_sources
+from kernelscope.model.requests import Request
+from kernelscope.search import moves
 from kernelscope.support.errors import KernelscopeError, MissingRequirement
 from kernelscope.toolchain import gpus, versions
-from kernelscope.workflows import analyzing, block_steps
-from kernelscope.workflows.fixing import moves
+from kernelscope.workflows import analyzing
+from kernelscope.workflows.fixing import traces
 from tests import networks
 from tests.capture.test_runner import BOTH, TYPED, WEAK, planned
 from tests.conftest import ROOT
@@ -60,7 +61,7 @@ def test_a_dla_gets_calibrated_engines_only(path):
         ("10.7", "int8", {"strongly_typed": True}, "--stronglyTyped SHAPES"),
         ("10.7", "fp8", {"optimization_level": 2}, "--stronglyTyped SHAPES --builderOptimizationLevel=2"),
         ("11", "int8", {}, "SHAPES --noCudaGraph"),
-        ("11", "int8", {"cuda_graph": True, "tactic_sources": parse_tactic_sources("-CUDNN")}, "SHAPES"),
+        ("11", "int8", {"cuda_graph": True, "tactic_sources": {"CUDNN": False}}, "SHAPES"),
         ("8.5", None, {"plugins": [Path("new.so")]}, "--fp16 SHAPES --plugins=new.so"),
         (
             "10.7",
@@ -93,8 +94,8 @@ def test_unmarked_steps_share_out_their_blocks_time_and_name_its_nodes():
     folder = ROOT / "tests/data/runs/bert-counters/fp16"
     analysis = analyzing.analyze([folder], analyzing.Options())
     node = "/bert/encoder/layer.0/output/dense/MatMul"
-    steps = block_steps.steps(folder, analysis, [node])
+    steps = traces.block_steps(folder, analysis, [node])
     assert sum(step.time_ms for step in steps) == pytest.approx(max(layer.time_ms or 0 for layer in analysis.layers))
-    assert [step.role for step in steps if step.nodes == (node,)] == ["gemm"]
+    assert [step.kind for step in steps if step.nodes == (node,)] == ["multiply"]
     spent = moves.with_steps(whole := moves.spent_in(analysis, {}, [node]), steps)
     assert moves.time_in(whole, [node]) == 0 < moves.time_in(spent, [node], "multiply")

@@ -9,12 +9,20 @@ import pytest
 import kernelscope
 from kernelscope.graph import loading
 from kernelscope.graph.ir import files
-from kernelscope.graph.passes import calibrating
 from kernelscope.graph.passes.normalizing import Normalized
 from kernelscope.graph.placement.choices import Key
 from kernelscope.toolchain.versions import NEWEST
 from tests.networks import Net
-from tests.onnx_checks import build_faults, error_between, faults, feeders, fixed, noise_for, samples_for
+from tests.onnx_checks import (
+    build_faults,
+    error_between,
+    faults,
+    feeders,
+    fixed,
+    largest_magnitudes,
+    noise_for,
+    samples_for,
+)
 
 
 def image(net, channels=32):
@@ -203,18 +211,18 @@ def test_a_fault_is_found_at_its_node_and_mended(network, kind, action):
     fault = faults(path)[kind]
     assert fault["severity"] == "slow" and fault["bytes"] > 0
     assert any(edit["action"] == action and edit["node"].endswith(f"/{node_type}") for edit in fault["edits"])
-    result = fixed(path, calib=samples_for(path), max_error=1)
+    result = fixed(path, calib=samples_for(path), max_error="100%")
     onnx.checker.check_model("fixed.onnx", full_check=True)
     assert not faults("fixed.onnx") and not result["remaining"]
     plain = without_pairs(path)
     assert error_between(plain, "fixed.onnx") < max(0.05, 1.5 * error_between(plain, path))
-    assert fixed("fixed.onnx", "again.onnx", calib="calib.npz", max_error=1)["edits"] == []
+    assert fixed("fixed.onnx", "again.onnx", calib="calib.npz", max_error="100%")["edits"] == []
 
 
 def test_tensorrt_rtx_builds_every_mended_model():
     for network, *_ in CASES:
         path, _ = saved(network)
-        fixed(path, f"{network.__name__}.onnx", calib=samples_for(path), max_error=1)
+        fixed(path, f"{network.__name__}.onnx", calib=samples_for(path), max_error="100%")
     assert build_faults(*(f"{case[0].__name__}.onnx" for case in CASES)) == {}
 
 
@@ -269,7 +277,7 @@ def test_a_float_model_is_told_what_int8_can_reach(run):
     net.save("model.onnx", {net.attention(patches, 32): 3})
     ran = run("lint", "model.onnx", "--tensorrt", "8.6", "--format", "json")
     reach, transformer = ran.json["findings"]
-    assert ran.status == 0 and len(reach["onnx_nodes"]) == 5 and "patch embedding: /n0/Conv" in reach["evidence"]
+    assert ran.status == 0 and len(reach["onnx_nodes"]) == 5 and "faster in float: /n0/Conv" in reach["evidence"]
     assert "Calibration passes transformers over" in transformer["evidence"]
     np.save("samples.npy", np.random.default_rng(0).standard_normal((8, 3, 16, 16)))
     assert "--calib" in run("fix", "model.onnx", "-o", "fixed.onnx", "--no-measure").err
@@ -284,7 +292,7 @@ def test_a_patch_embedding_can_become_a_matmul(batch):
     tokens = net.op("Transpose", net.op("Reshape", patches, net.constant([0, 32, -1], "i8")), perm=[0, 2, 1])
     path = net.save("model.onnx", {net.attention(tokens, 32): 3})
     normalized = Normalized(loading.load(Path(path)), NEWEST)
-    ranges = calibrating.largest_magnitudes(normalized, [noise_for(path)])
+    ranges = largest_magnitudes(normalized, noise_for(path))
     ready, waiting = normalized.plan({Key("patches", "/n0/Conv"): "matmul"}, ranges).split()
     files.save(normalized.make([step.edit for step in ready])[0], Path("tried.onnx"))
     assert not waiting and not feeders("tried.onnx", "Conv") and error_between(path, "tried.onnx") < 0.04

@@ -16,7 +16,7 @@ from skimage import data, transform
 
 from tests.conftest import skip_or_fail
 from tests.networks import Net
-from tests.onnx_checks import build_faults, evaluator, faults, fixed
+from tests.onnx_checks import build_faults, evaluator, faults, fixed, left_for_accuracy
 
 PHOTOGRAPHS = ("astronaut", "chelsea", "coffee", "rocket", "clock", "camera", "coins", "brick")
 SUBJECTS = (
@@ -93,7 +93,9 @@ def repaired(plain, samples):
     np.savez("calib.npz", **samples)
     result = fixed(quantized, calib="calib.npz")
     assert result["status"] == "fixed" and not faults("fixed.onnx") and not build_faults("fixed.onnx")
-    print(f"\nerror {result['original_error']:.3f} -> {result['fixed_error']:.3f}; in float: {result['left_in_float']}")
+    print(
+        f"\nerror {result['original_error']:.3f} -> {result['fixed_error']:.3f}; in float: {left_for_accuracy(result)}"
+    )
     return plain, quantized, "fixed.onnx"
 
 

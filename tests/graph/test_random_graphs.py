@@ -10,12 +10,11 @@ import pytest
 from kernelscope.graph import loading
 from kernelscope.graph.ir import files
 from kernelscope.graph.ir.inference import Fact
-from kernelscope.graph.passes import calibrating
 from kernelscope.graph.passes.normalizing import Normalized
 from kernelscope.graph.placement.choices import DROPPED, QUESTIONS, Key
 from kernelscope.toolchain.versions import NEWEST
 from tests.networks import Net
-from tests.onnx_checks import error_between, evaluator, faults, fixed, noise_for, samples_for
+from tests.onnx_checks import error_between, evaluator, faults, fixed, largest_magnitudes, noise_for, samples_for
 
 WIDTH = 16
 
@@ -93,17 +92,17 @@ def pair_of_models(seed):
 def test_edits_keep_a_model_valid_and_close(seed):
     plain, quantized = pair_of_models(seed)
     for path in (quantized, plain):
-        fixed(path, calib=samples_for(path), max_error=1)
+        fixed(path, calib=samples_for(path), max_error="100%")
         onnx.checker.check_model("fixed.onnx", full_check=True)
         assert not faults("fixed.onnx")
         assert error_between(plain, "fixed.onnx") < max(0.1, 2.5 * error_between(plain, quantized))
-        fixed("fixed.onnx", "again.onnx", calib="calib.npz", max_error=1)
+        fixed("fixed.onnx", "again.onnx", calib="calib.npz", max_error="100%")
         assert Path("again.onnx").read_bytes() == Path("fixed.onnx").read_bytes()
 
 
 def normalized_with_ranges(path, precision="int8"):
     normalized = Normalized(loading.load(Path(path)), NEWEST, precision)
-    return normalized, calibrating.largest_magnitudes(normalized, [noise_for(path)])
+    return normalized, largest_magnitudes(normalized, noise_for(path))
 
 
 def written(normalized, plan):

@@ -87,7 +87,8 @@ def test_convolutions_inside_a_loop_are_counted_and_named():
     path = net.save("model.onnx", {net.op("Loop", net.constant(2, "i8"), net.constant(1, "?"), x, body=step): 4})
     found = notes(path)
     assert "1 of its 2 " in found["int8-reach"]["evidence"] and "50% of the" in found["int8-reach"]["evidence"]
-    looped = Normalized(loading.load(Path(path)), NEWEST).plan().looped
+    decisions = Normalized(loading.load(Path(path)), NEWEST).plan().decisions
+    looped = [op for op, decision in decisions.items() if "inside a Loop" in decision.reason.why]
     assert found["subgraphs"]["onnx_nodes"] == [op.name for op in looped] == ["/n100/Conv"]
 
 
@@ -156,7 +157,7 @@ def test_a_patch_embedding_becomes_a_matmul_only_at_a_fixed_size():
     assert "conv-to-matmul" in {edit.action for edit in edits} and error_between("model.onnx", "made.onnx") < 0.06
     dynamic = patches("height")
     assert "conv-to-matmul" not in {edit.action for edit in edits_of(dynamic)}
-    with pytest.raises(editing.CannotApply, match="not fixed"):
+    with pytest.raises(editing.CannotApply, match="does not have the form"):
         dynamic.make(edits)
 
 
@@ -196,7 +197,7 @@ def test_a_float_model_in_fp16_gets_scales_that_the_release_takes(tensorrt):
         (Edit(action="remove-pair", node="/n2/Conv", input=7), "no such input"),
         (Edit(action="make-symmetric", node="/n2/Conv"), "no DequantizeLinear"),
         (Edit(action="replace-operator", node="/n2/Conv"), "no float form"),
-        (Edit(action="fold-batchnorm", node="/n2/Conv"), "no BatchNormalization"),
+        (Edit(action="fold-batchnorm", node="/n2/Conv"), "does not have the form"),
         (Edit(action="remove-unused", node="/n2/Conv"), "an output depends"),
     ],
 )

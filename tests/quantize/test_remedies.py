@@ -10,8 +10,8 @@ from kernelscope.graph import loading
 from kernelscope.graph.ir import files, runtime
 from kernelscope.graph.passes.normalizing import Normalized
 from kernelscope.graph.placement.choices import Key
+from kernelscope.model.options import ImageOptions
 from kernelscope.quantize import ranges, watching
-from kernelscope.quantize.data.images import ImageOptions
 from kernelscope.quantize.padding import Padding
 from kernelscope.quantize.quantizer import Quantizer
 from kernelscope.quantize.reference import Reference

@@ -1,4 +1,4 @@
-"""Small models on which an earlier `lint` and TensorRT disagreed, by the judge that comes with them."""
+"""`lint` agrees with TensorRT on small models that are easy to misread. The judge comes with them."""
 
 import json
 import runpy

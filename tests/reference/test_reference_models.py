@@ -16,7 +16,7 @@ import pytest
 
 import kernelscope
 from tests.conftest import SHARED, analyze, finding
-from tests.onnx_checks import build_faults, error_between, faults, fixed, samples_for
+from tests.onnx_checks import build_faults, error_between, faults, fixed, left_for_accuracy, samples_for
 
 pytestmark = pytest.mark.usefixtures("shared")
 MODELS = SHARED / "models"
@@ -51,7 +51,7 @@ def test_every_placement_comes_out_clean_and_builds(name):
     result = fixed(path := model(name), tensorrt="rtx", calib=samples_for(path))
     assert not faults("fixed.onnx", "rtx") and not faults("fixed.onnx", "8.6") and not build_faults("fixed.onnx")
     assert result["fixed_error"] < (0.1 if name.endswith("fp32") else max(0.03, 2.5 * result["original_error"]))
-    assert not result["dropped"] and not result["left_in_float"]
+    assert not result["dropped"] and not left_for_accuracy(result)
 
 
 @pytest.mark.parametrize(

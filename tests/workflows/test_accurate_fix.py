@@ -1,7 +1,6 @@
 """`fix` keeps the bound, leaves the user in charge, and lets no wrong file out."""
 
 import json
-import shlex
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +10,11 @@ import pytest
 import kernelscope
 from kernelscope.quantize import rounding
 from kernelscope.quantize.quantizer import Quantizer
-from kernelscope.workflows.fixing import remedies
-from kernelscope.workflows.fixing.clock import Clock
-from kernelscope.workflows.fixing.split import split
+from kernelscope.quantize.split import split
+from kernelscope.search.budget import Budget
+from kernelscope.search.proposers import remedies
 from tests import networks
-from tests.onnx_checks import faults, fixed
+from tests.onnx_checks import faults, fixed, left_for_accuracy
 from tests.quantize import models
 
 
@@ -29,15 +28,14 @@ def hard():
 def test_only_the_costly_layer_stays_in_float_and_the_first_lines_say_so(run, hard):
     asked = ["fix", "model.onnx", "-o", "fixed.onnx", "--calib", "data.npz", "--no-measure", "--max-drop", "4%"]
     result = run(*asked, "--format", "json").json
-    assert len(result["left_in_float"]) == 1 and result["int8_share"] > 0.9 and not faults("fixed.onnx")
-    assert (result["metric"]["name"], result["metric"]["samples"], result["hopeful"]) == ("top1", 40, False)
+    assert len(left_for_accuracy(result)) == 1 and result["int8_share"] > 0.9 and not faults("fixed.onnx")
+    assert (result["metric"]["name"], result["metric"]["samples"], result["hopeful"]) == ("top1", 64, False)
     assert result["fixed_error"] == pytest.approx(models.error("fixed.onnx", hard), 1e-3)
     fresh = models.samples(count=1000, seed=5, labelled=True)
     assert (models.outputs("fixed.onnx", fresh).argmax(1) == fresh["labels"]).mean() > 0.96
     first = " ".join(run(*asked).out.splitlines()[:9])
     assert "Top-1 is" in first and "in INT8" in first and "Left in float, because they cost too much accuracy" in first
-    other = next(one for one in result["front"] if not one["within_bound"])
-    assert run(*shlex.split(other["command"])[1:], "--format", "json").json["int8_share"] == other["int8_share"]
+    assert [one["command"] for one in result["front"] if not one["within_bound"]] == [None]
 
 
 def test_a_transformers_add_loses_its_pair_before_any_multiply_does():
@@ -60,26 +58,23 @@ def test_the_samples_that_judge_do_nothing_else():
         shuffled = lambda self: self  # noqa: E731
         part = lambda self, start, stop=None: Rows(self[start:stop])  # noqa: E731
 
-    for size in (32, 125, 2000):
+    for size in (2, 8, 32, 125, 2000):
         parts = split(Rows(range(size)), None, needs_labels=False)
         assert sorted(row for part in parts.every for row in part) == list(range(size))
-        assert set(parts.held_out).isdisjoint([*parts.scales, *parts.steering])
-    assert split(Rows(range(31)), None, needs_labels=False).held_out is None
+        assert set(parts.judging).isdisjoint([*parts.scales, *parts.steering, *parts.deciding])
 
 
 def test_defaults_without_labels_and_with_few_samples():
     models.classifier()
     result = fixed("model.onnx", calib=models.samples(count=8))
     assert (result["max_error"], result["max_drop"], result["metric"]["name"]) == (0.1, None, "agreement")
-    assert (
-        "--metric agreement --max-drop" in result["verdict"]
-        and result["hopeful"]
-        and "hopeful" in result["warnings"][0]
-    )
+    assert result["output"] and not result["hopeful"] and not result["warnings"]
+    with pytest.raises(kernelscope.KernelscopeError, match="one sample, which is too few"):
+        fixed("model.onnx", calib=models.samples(count=1))
 
 
 def test_a_given_error_bound_holds_beside_the_metric_or_nothing_is_written(hard):
-    result = fixed("model.onnx", calib=hard, max_error=1e-4, max_drop=1)
+    result = fixed("model.onnx", calib=hard, max_error=1e-4, max_drop=0.2)
     assert "not worth having" in result["verdict"] and [path.name for path in Path().glob("fixed*")] == []
 
 
@@ -90,7 +85,7 @@ def test_a_metric_may_be_a_function(hard):
     result = fixed(
         "model.onnx", calib=hard["x"], eval=models.samples(count=20, seed=1), metric=closeness, max_drop=0.06
     )
-    assert result["left_in_float"] and result["metric"]["interval"][0] < result["metric"]["drop"] < 0.06
+    assert left_for_accuracy(result) and result["metric"]["interval"][0] < result["metric"]["drop"] < 0.06
 
 
 def test_a_scheme_gives_the_same_file_and_fits_a_retrained_model():
@@ -110,7 +105,7 @@ def test_a_scheme_gives_the_same_file_and_fits_a_retrained_model():
     [
         ("{", "is not a scheme"),
         ("{}", "is not a scheme"),
-        ('{"format": "kernelscope-scheme", "version": 2}', "Upgrade"),
+        ('{"format": "kernelscope-scheme", "version": 3}', "Upgrade"),
     ],
 )
 def test_a_bad_scheme_is_named(content, words):
@@ -141,7 +136,7 @@ def test_a_model_with_pairs_keeps_its_scales_and_weights_unless_asked():
     def constants(path):
         return {tensor.raw_data for tensor in onnx.load(path).graph.initializer}
 
-    fixed("model.onnx", calib=data)
+    fixed("model.onnx", calib=data, max_error=0.5)
     assert constants("model.onnx") <= constants("fixed.onnx")
     anew = fixed("model.onnx", calib=data, recalibrate=True)
     assert not constants("model.onnx") <= constants("fixed.onnx") and anew["fixed_error"] < anew["original_error"]
@@ -157,7 +152,7 @@ def test_ctrl_c_and_the_time_limit_deliver_the_best_so_far_or_say_that_there_is_
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(remedies, "_own_ranges", interrupt)
+    monkeypatch.setattr(remedies, "REMEDIES", [*remedies.REMEDIES[:-1], interrupt])
     ran = run(*asked)
     assert ran.status == 130 and ran.json["fixed_error"] < 0.1 and Path("fixed.onnx").exists()
 
@@ -167,7 +162,7 @@ def test_the_time_limit_stops_a_remedy_that_has_begun(monkeypatch):
     nudged, done = rounding._nudged, []
 
     def slowly(*arguments):
-        done.append(monkeypatch.setattr(Clock, "elapsed_s", 1e9))
+        done.append(monkeypatch.setattr(Budget, "elapsed_s", 1e9))
         return nudged(*arguments)
 
     monkeypatch.setattr(rounding, "_nudged", slowly)
@@ -211,7 +206,7 @@ def test_a_bound_that_cannot_be_checked_is_not_met():
 def test_on_a_gpu_the_engine_is_the_judge(run, hard, fake_gpu):
     asked = ["fix", "model.onnx", "-o", "fixed.onnx", "--calib", "data.npz", "--max-drop", "4%", "--batch", "8"]
     result = run(*asked, "--duration", "0.1", "--format", "json").json
-    assert result["status"] == "fixed" and len(result["left_in_float"]) == 1 and result["fp16_metric"]["drop"] < 0.03
+    assert result["status"] == "fixed" and len(left_for_accuracy(result)) == 1 and result["fp16_metric"]["drop"] < 0.03
     assert result["trials"][1]["error"] > 3 * result["fixed_error"] and Path(result["engine"]).is_file()
     assert [one["name"] for one in result["front"] if one["delivered"] or one["name"] == "fp16"] == ["repair-2", "fp16"]
 

@@ -13,7 +13,7 @@ def spoiled():
     """One planted channel ruins the second layer's input."""
     models.classifier(factors=models.spread(factor=400, loud=1))
     np.savez("data.npz", **(data := models.samples(count=200, labelled=True)))
-    fixed("model.onnx", "int8.onnx", calib={"x": data["x"][:8]}, max_error=1000)
+    fixed("model.onnx", "int8.onnx", calib={"x": data["x"][:8]}, max_error="100000%")
     return data
 
 
@@ -34,7 +34,8 @@ def test_it_agrees_with_onnx_runtime_to_the_sample_and_is_a_gate(run, spoiled):
     assert ran.status == 1 and (metric["name"], metric["reference"], metric["value"]) == ("top1", 1, right)
     assert metric["interval"][0] < metric["drop"] == pytest.approx(1 - right) and ran.json["conclusive"]
     assert ran.json["error"] == pytest.approx(models.error("int8.onnx", spoiled), 1e-3)
-    assert run("evaluate", "int8.onnx", "--data", "data.npz", "--max-drop", "0.9").status == 0
+    assert run("evaluate", "int8.onnx", "--data", "data.npz", "--max-drop", "90%", "--max-error", "900%").status == 0
+    assert "ambiguous" in run("evaluate", "int8.onnx", "--data", "data.npz", "--max-drop", "0.9").err
 
 
 def test_a_planted_outlier_channel_comes_first_and_is_drawn(spoiled, opened):
@@ -56,10 +57,12 @@ def test_the_cause_is_told(scale, rare, cause):
 
 
 def test_few_samples_are_said_to_be_too_few(run):
-    networks.inputs_only("model.onnx")
-    np.save("data.npy", np.ones((2, 32, 16, 16), "f4"))
-    ran = run("evaluate", "model.onnx", "--data", "data.npy")
-    assert "2 samples cannot tell" in " ".join(ran.out.split())
+    net = networks.Net(quantized=True)
+    net.save("model.onnx", {net.op("ReduceMean", net.conv(net.input("x", [1, 32, 8, 8]), 32, 32), axes=[1, 2, 3]): 4})
+    np.save("data.npy", models.samples(count=2)["x"])
+    error = kernelscope.evaluate("model.onnx", "data.npy").to_dict()["error"]
+    ran = run("evaluate", "model.onnx", "--data", "data.npy", "--max-error", f"{300 * error}%")
+    assert ran.status == 1 and "2 samples cannot tell" in " ".join(ran.out.split()) and "Give about" in ran.out
     assert "has no labels" in run("evaluate", "model.onnx", "--data", "data.npy", "--metric", "top1").err
 
 

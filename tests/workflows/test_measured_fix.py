@@ -50,7 +50,8 @@ def test_when_fp16_wins_the_result_has_no_pairs(run, fix, monkeypatch):
 def test_a_float_model_without_data_is_for_timing_only(run, fix):
     networks.residual("model.onnx")
     result = run(*fix).json
-    assert result["status"] == "fixed" and result["timing_only"] and "for timing only" in result["warnings"][0]
+    assert result["status"] == "not-written" and result["timing_only"] and "for timing only" in result["verdict"]
+    assert result["fixed_ms"] < result["fp16_ms"] and not [*Path().glob("fixed.*"), *Path().glob("*/fixed.engine")]
     assert not run(*fix, "--calib", samples_for("model.onnx")).json["timing_only"]
 
 

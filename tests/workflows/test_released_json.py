@@ -22,7 +22,9 @@ def test_every_key_keeps_its_type_and_the_edits_are_the_same():
     now = {"lint": kernelscope.lint(path, tensorrt="10").to_dict(), "fix": fixed(path)}
     for command, kind in (("lint", Lint), ("fix", Fix)):
         assert msgspec.convert(saved[command], kind).schema_version == now[command]["schema_version"]
+        saved[command].pop("left_in_float", None)  # the manual never showed it
         given = {key: type(value) for key, value in saved[command].items() if value is not None}
         assert saved[command].keys() <= now[command].keys() and given == {key: type(now[command][key]) for key in given}
-    assert now["fix"]["edits"] == saved["fix"]["edits"]
+    edits = zip(now["fix"]["edits"], saved["fix"]["edits"], strict=True)
+    assert all(old.items() <= new.items() for new, old in edits)
     assert now["fix"]["fixed_error"] == pytest.approx(saved["fix"]["fixed_error"], 0.1)

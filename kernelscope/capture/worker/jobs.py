@@ -88,8 +88,8 @@ class RunJob(TypedDict):
     data: str | None
     duration_s: float
     inferences: int
-    compared_batches: int
-    """How many batches of `data` "measure" gives the outputs of."""
+    compares: bool
+    """Whether "measure" also gives each engine's outputs for the first batch of `data`."""
     feeds: list[str]
     """The batches that "infer" runs, one .npz file each."""
     outputs: str

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-from itertools import islice
 from pathlib import Path
 from statistics import median
 from typing import Callable
@@ -79,9 +78,9 @@ def measure(job: RunJob) -> Measurements:
     """The engines take turns, so that a drifting clock touches them all alike."""
     library.load_plugins(job["plugins"])
     sessions = {entry["name"]: Session(entry, job, "NONE") for entry in job["engines"]}
-    for name, session in sessions.items():
-        for number, batch in enumerate(islice(session.batches(job["data"]), job["compared_batches"])):
-            data.save(Path(job["outputs"], name, f"{number:06}.npz"), session.infer(batch))
+    if job["compares"]:
+        for name, session in sessions.items():
+            data.save(Path(job["outputs"], f"{name}.npz"), session.infer(next(session.batches(job["data"]))))
     warmed = {name: _warm_up(session) for name, session in sessions.items()}
     compute_ms: dict[str, list[float]] = {name: [] for name in sessions}
     round_ms = 1000 * job["duration_s"] / ROUNDS

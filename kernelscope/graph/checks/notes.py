@@ -1,5 +1,7 @@
 """What `lint` says that is no fault: what INT8 can reach in a float model, and what was not checked."""
 
+from collections import defaultdict
+
 from kernelscope.graph import wording
 from kernelscope.graph.checks import slow
 from kernelscope.graph.net.index import Net, Op
@@ -35,8 +37,8 @@ def _share(net: Net, suited: list[Op]) -> str:
 
 
 def _reach(net: Net, patterns: Patterns, release: Release) -> Fault:
-    int8 = planning.plan(net, patterns, release=release, quantize=True).int8
-    suited, total = [op for op in net.multiplies if op in int8], len(net.multiplies) + len(net.looped)
+    plan = planning.plan(net, patterns, release=release, quantize=True)
+    suited, total = [op for op in net.multiplies if op in plan.quantized], len(plan.decisions)
     if not suited:
         outside = " outside a loop" if net.looped else ""
         found = f"None of its {count(total, 'multiply', 'multiplies')} suits INT8{outside}."
@@ -48,18 +50,12 @@ def _reach(net: Net, patterns: Patterns, release: Release) -> Fault:
             [],
         )
     evidence = f"{len(suited):,} of its {total:,} convolutions and matrix multiplies suit INT8{_share(net, suited)}"
-    rest = [op for op in net.multiplies if op not in int8]
-    kinds = {
-        "as a patch embedding": [op for op in rest if suitability.is_patch_embedding(net, op)],
-        "as attention whose length or head size INT8 does not fuse": [op for op in rest if op in patterns.attention_of],
-        "as too narrow": [op for op in rest if op.type != "Conv" and op not in patterns.attention_of],
-        "as output heads, for their accuracy": [
-            op for op in rest if op.type == "Conv" and not suitability.is_patch_embedding(net, op)
-        ],
-    }
-    evidence += "".join(
-        f" Better left in float {why}: {wording.some(op.name for op in ops)}." for why, ops in kinds.items() if ops
-    )
+    in_float = defaultdict(list)
+    for op in net.multiplies:
+        if op not in plan.quantized:
+            in_float[plan.decisions[op].reason.why].append(op.name)
+    for why, names in in_float.items():
+        evidence += f" Better left in float, because {why}: {wording.some(names)}."
     note = _note(
         "int8-reach",
         "What INT8 can reach",

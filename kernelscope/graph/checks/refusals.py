@@ -113,7 +113,7 @@ def _action(form: Form, objection: Objection, found: list[Objection]) -> Action 
 def _refusal(form: Form, objection: Objection, action: Action | None) -> Refusal:
     name = form.node.name or ""
     scale = _symmetric_scale(form) if action in ("make-symmetric", "correct-scale") else None
-    edit = action and Edit(
+    edit = None if action is None else Edit(
         action=action, node=name, input=0, tensor=form.source.name, why=objection.why, scale=scale,
         scale_from="model" if scale else None,
     )  # fmt: skip

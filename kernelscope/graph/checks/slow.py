@@ -110,7 +110,7 @@ def placement_faults(net: Net, patterns: Patterns, release: Release = NEWEST) ->
         by_kind[step.reason.id].append(step)
     faults = sorted((_fault(net, steps, "slow") for steps in by_kind.values()), key=lambda fault: -_stake(fault))
     _excuse_the_small(net, faults)
-    faults += [_fault(net, narrow, "note")] if (narrow := _narrow(net, plan.int8, patterns)) else []
+    faults += [_fault(net, narrow, "note")] if (narrow := _narrow(net, plan.quantized, patterns)) else []
     for fault in faults if precision == "fp8" else ():
         fault.title, fault.evidence, fault.fix = (
             text.replace("INT8", "FP8") for text in (fault.title, fault.evidence, fault.fix)

@@ -14,7 +14,6 @@ import onnx_ir as ir
 from kernelscope.graph.ir import files, pairs
 from kernelscope.graph.ir.document import Array, Document, subgraphs
 from kernelscope.graph.ir.inference import Fact
-from kernelscope.graph.loading import INSTALL_HINT
 from kernelscope.support.errors import KernelscopeError, MissingRequirement
 
 Feed = Mapping[str, Array]
@@ -45,7 +44,9 @@ def _onnxruntime(path: Path) -> Any:
     try:
         import onnxruntime
     except ImportError:
-        raise MissingRequirement(f"Running {path} needs the onnxruntime package.\n{INSTALL_HINT}") from None
+        raise MissingRequirement(
+            f"Running {path} needs ONNX Runtime.\nRun `pip install onnxruntime`, or onnxruntime-gpu."
+        ) from None
     return onnxruntime
 
 
@@ -187,13 +188,3 @@ def tap(document: Document, tensors: Iterable[str], mode: Mode = AS_WRITTEN) -> 
     unreachable = beyond(document, plugins(document))
     wanted = {name: value for name, value in found.items() if value and value.producer() not in unreachable}
     return Tap(document, wanted, mode) if wanted else None
-
-
-def ranges(document: Document, tensors: Iterable[str], feeds: Iterable[Feed]) -> dict[str, float]:
-    """The largest magnitude of each tensor that can be computed."""
-    largest: dict[str, float] = {}
-    if run := tap(document, tensors, QUICK):
-        for feed in feeds:
-            for name, values in run(feed).items():
-                largest[name] = max(largest.get(name, 0.0), float(abs(values).max(initial=0)))
-    return largest

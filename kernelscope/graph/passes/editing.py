@@ -11,8 +11,9 @@ from kernelscope.graph.ir.document import Document, given, input_of
 from kernelscope.graph.ir.forms import Form
 from kernelscope.graph.net import operators
 from kernelscope.graph.net.operators import DEQUANTIZE, QUANTIZE
-from kernelscope.graph.passes import floats, gelus, integer_operators, mending, rewrites, selections
-from kernelscope.graph.placement.grids import INT8, Grid
+from kernelscope.graph.passes import floats, integer_operators, mending
+from kernelscope.graph.placement.grids import GRIDS, INT8, Grid
+from kernelscope.graph.rewrites import catalogue
 from kernelscope.model.edits import Action, Edit
 from kernelscope.support.errors import KernelscopeError
 
@@ -68,11 +69,11 @@ class _Editor:
             return "it gives no scale"
         if action == "cast-fp16" and node.graph is not document.graph:
             return "the node is inside a subgraph"
-        if action == "pick-early" and not selections.can_pick_early(document, node):
-            return "the node picks no token that could be picked earlier"
-        if action == "gelu-to-tanh" and not gelus.is_gelu(document, node):
-            return "the node is not the Erf of a GELU"
-        return rewrites.obstacle(document, action, node)
+        if action == "name-kernel" and (node.op_type != "Conv" or min(document.fact(given(node, 1)).shape or [-1]) < 0):
+            return "the node is no convolution whose weights have a known shape"
+        if action in catalogue.BY_NAME and not catalogue.BY_NAME[action].fits(document, node):
+            return "the node does not have the form that it rewrites"
+        return None
 
     def mend(self, edits: Sequence[Edit]) -> None:
         """The edits that name a pair's DQ. Several on one pair are one rewrite."""
@@ -123,8 +124,9 @@ class _Editor:
 
     def add_pair(self, edit: Edit) -> None:
         document, reader, source = self._document, self._nodes[edit.node], self._input(edit)
+        grid = GRIDS[edit.precision or self._grid.dtype]._replace(deconv_axis=self._grid.deconv_axis)
         if edit.scale is None:
-            pairs.quantize_weights(document, reader, edit.input or 0, self._grid)
+            pairs.quantize_weights(document, reader, edit.input or 0, grid)
             return
         for quantizer in source.consumers():
             if pairs.is_op(quantizer, QUANTIZE) and self._has_scale(quantizer, edit.scale):
@@ -132,9 +134,7 @@ class _Editor:
                     if pairs.is_op(dequantizer, DEQUANTIZE) and dequantizer.graph is reader.graph:
                         reader.replace_input_with(edit.input or 0, dequantizer.outputs[0])
                         return
-        reader.replace_input_with(
-            edit.input or 0, pairs.activation_pair(document, reader, source, edit.scale, self._grid)
-        )
+        reader.replace_input_with(edit.input or 0, pairs.activation_pair(document, reader, source, edit.scale, grid))
 
     def separate_pairs(self) -> None:
         document = self._document
@@ -175,18 +175,9 @@ class _Editor:
         for edit in of("add-pair"):
             self.add_pair(edit)
         document.graph.sort()  # a pair can now have a reader that stands before it
-        for edit in of("fold-batchnorm"):
-            if not rewrites.fold_batchnorm(document, self._nodes[edit.node], self._grid):
-                raise CannotApply(document, edit, "no transposed convolution stands directly before the node")
-        for edit in of("split-conv"):
-            self.origins |= rewrites.split_convolution(document, self._nodes[edit.node], self._grid)
-        for edit in of("gelu-to-tanh"):
-            gelus.write_with_tanh(document, self._nodes[edit.node])
-        for edit in of("pick-early"):
-            document.prune()  # a node that nothing reads would still count as a reader of every token
-            selections.pick_early(document, self._nodes[edit.node])
-        for edit in of("conv-to-matmul"):
-            rewrites.patches_to_matmul(document, self._nodes[edit.node], edit.scale, self._grid)
+        for rewrite in catalogue.REWRITES:
+            for edit in of(rewrite.name):
+                self.origins |= rewrite.apply(document, self._nodes[edit.node], edit, self._grid) or {}
         if halves := {self._nodes[edit.node] for edit in of("cast-fp16")}:
             floats.retype(document, ir.DataType.FLOAT, ir.DataType.FLOAT16, halves.__contains__)
         if of("separate-pairs"):

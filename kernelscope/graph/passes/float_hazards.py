@@ -149,9 +149,10 @@ class _Survey:
             elif kind in (operators.QUANTIZE, operators.DEQUANTIZE):
                 if largest < VANISHING / 8:
                     self.kept.setdefault(node, "its scale is too small for FP16")
+            elif smallest < SMALLEST_NORMAL and kind in _LINEAR and _guards_a_division(node.outputs[0]):
+                self._mark(_TINY, *node.outputs)
             elif (smallest if divides else largest) < SMALLEST_NORMAL:
-                is_epsilon = size == 1 and kind in _LINEAR and _guards_a_division(node.outputs[0])
-                if divides or is_epsilon or (size == 1 and kind in MOVING):
+                if divides or (size == 1 and kind in MOVING):
                     self._mark(_TINY, *node.outputs)
                 elif kind == "Mul" or (kind in operators.MULTIPLIES and position < 2):  # a tiny bias changes nothing
                     self.kept.setdefault(node, _TINY.reason)

@@ -13,11 +13,12 @@ from kernelscope.graph.ir.document import Document
 from kernelscope.graph.net import operators
 from kernelscope.graph.net.index import Net
 from kernelscope.graph.net.patterns import Patterns
-from kernelscope.graph.passes import editing, shortcuts
+from kernelscope.graph.passes import editing
 from kernelscope.graph.placement import planning
 from kernelscope.graph.placement.choices import Choices
-from kernelscope.graph.placement.grids import Precision, grid_for
+from kernelscope.graph.placement.grids import GRIDS, Precision, grid_for
 from kernelscope.graph.placement.planning import Plan
+from kernelscope.graph.rewrites import catalogue
 from kernelscope.model.edits import Edit
 from kernelscope.support.errors import InternalError
 from kernelscope.toolchain.versions import Release
@@ -55,7 +56,7 @@ class Normalized:
 
     def __init__(self, given: Document, release: Release, precision: Precision = "int8") -> None:
         self.given, self.release = given, release
-        self.shortcuts: list[Edit] = []
+        self.rewrites: list[Edit] = []
         with files.handling(given.path):
             base, self.refusals = mended(given, release)
             own = describing.quantized_type(base)
@@ -78,6 +79,11 @@ class Normalized:
         self.patterns = Patterns(self.net)
         self.is_float = not self.net.quantized_types
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the model as given is its own float reference."""
+        return not (self.refusals or describing.quantized_type(self.given))
+
     def with_base(self, document: Document) -> "Normalized":
         """For a copy of `base` whose weights were transformed. Its `reference` is that of the transformed model."""
         other = copy.copy(self)
@@ -90,16 +96,24 @@ class Normalized:
             other._adopt(document)
         return other
 
-    def shortened(self, spared: Collection[str] = ()) -> "Normalized":
-        """A float model in its fastest form, but for the nodes in `spared`. `shortcuts` then has those edits."""
+    def paying_rewrites(self) -> tuple[str, ...]:
+        """Those that a float model should gain by."""
         with files.handling(self.base.path):
-            found = shortcuts.find(self.base, self.net, self.patterns, self.release) if self.is_float else ()
-            edits = [edit for edit in found if edit.node not in spared]
-        if not edits:
-            return self
-        other = self.with_base(self.make(edits)[0])
-        other.shortcuts = edits
-        return other
+            possible = catalogue.REWRITES if self.is_float else ()
+            return tuple(one.name for one in possible if one.edits(self.base, self.patterns, self.release))
+
+    def rewritten(self, names: Collection[str], spared: Collection[str] = ()) -> "Normalized":
+        """With these rewrites made, but not at the nodes in `spared`. `rewrites` then has their edits."""
+        current = self
+        for rewrite in catalogue.REWRITES:
+            if rewrite.name not in names or not self.is_float:
+                continue
+            with files.handling(self.base.path):
+                found = rewrite.edits(current.base, current.patterns, self.release)
+            if edits := [edit for edit in found if edit.node not in spared]:
+                current = current.with_base(current.make(edits)[0])
+                current.rewrites = [*current.rewrites, *edits]
+        return current
 
     @cached_property
     def reference(self) -> Document:
@@ -125,7 +139,7 @@ class Normalized:
     ) -> Plan:
         """`ranges` are magnitudes. With `recalibrate` they replace the model's own scales."""
         if not (self.is_float or slow.can_be_placed(self.net)):
-            return Plan([], [], set(), looped=self.net.looped)
+            return Plan([], [], {})
         return planning.plan(
             self.net,
             self.patterns,
@@ -141,4 +155,5 @@ class Normalized:
         """The edited model, and the nodes that its divided nodes came from."""
         document = self.base.copy()
         with files.handling(document.path):
+            document.raise_opset(max((GRIDS[edit.precision].opset for edit in edits if edit.precision), default=0))
             return document, editing.apply(document, edits, self.grid)

@@ -30,10 +30,23 @@ class Question(NamedTuple):
 
 QUESTIONS: Mapping[Kind, Question] = {
     "precision": Question(
-        {"int8": "INT8 in layers that were left in float", "float": "float where INT8 loses"}, "float"
+        {
+            "int8": "INT8 in layers that were left in float",
+            "fp8": "FP8 in layers that were left in float",
+            "float": "float where INT8 loses",
+            "fp16": "single layers in FP16",
+            "fp32": "single layers in FP32",
+        },
+        "float",
     ),
     "attention": Question(
-        {"int8": "attention in INT8", "fp16": "attention in FP16", "float": "attention without pairs"}, "fp16"
+        {
+            "int8": "attention in INT8",
+            "fp8": "attention in FP8",
+            "fp16": "attention in FP16",
+            "float": "attention without pairs",
+        },
+        "fp16",
     ),
     "residual": Question(
         {
@@ -54,7 +67,7 @@ QUESTIONS: Mapping[Kind, Question] = {
     "pairs": Question({"as they are": "pairs that readers share", "separate": "a pair for each reader"}),
     "edits": Question({"made": "the planned edits", DROPPED: "without the edits that cost accuracy"}, DROPPED),
 }
-"""The answer "int8" stands for the plan's precision, which may be FP8."""
+"""A multiply in "float" has no pairs, and runs in the type of the floats around it."""
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class Target(NamedTuple):
 
 INT8 = Grid("int8", 127, 13)
 FP8 = Grid("fp8", 448, 19)
-GRIDS = {grid.dtype: grid for grid in (INT8, FP8)}
+GRIDS: dict[str, Grid] = {grid.dtype: grid for grid in (INT8, FP8)}
 
 
 def grid_for(precision: Precision, release: Release) -> Grid:

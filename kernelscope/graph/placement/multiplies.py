@@ -1,4 +1,4 @@
-"""The first half of a placement: which multiplies run in INT8."""
+"""The first half of a placement: the precision of each multiply."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from kernelscope.graph.net.index import Edge, Net, Op
 from kernelscope.graph.net.patterns import LONGEST_PATH, Attention, Patterns
 from kernelscope.graph.placement import reasons, suitability
 from kernelscope.graph.placement.choices import Chooser, Key
-from kernelscope.graph.placement.grids import Target
+from kernelscope.graph.placement.grids import GRIDS, Target
 from kernelscope.graph.placement.propagation import Propagation
 from kernelscope.graph.placement.reasons import Reason
 from kernelscope.model.vocabulary import HALF_TYPES
@@ -25,28 +25,48 @@ Wants = dict[Edge, Want | None]
 """None leaves an input as it is. An input that is not listed keeps its pair only if something needs that."""
 
 
+class Decision(NamedTuple):
+    """A multiply's precision, which is an answer to the question "precision", and the reason for it."""
+
+    precision: str
+    reason: Reason
+
+
 class Multiplies:
     """With `quantize`, all that suit INT8. Without, those that the model's author began to quantize."""
 
     def __init__(self, net: Net, patterns: Patterns, chooser: Chooser, target: Target, *, quantize: bool) -> None:
         self._net, self._patterns, self._chooser, self._quantize = net, patterns, chooser, quantize
-        self._target = target
+        self._target, self._own = target, target.grid.dtype
         self._given = Propagation(net, patterns)
         self._heads = suitability.detection_heads(net) if quantize else set()
-        self.int8: set[Op] = set()
+        self.decisions = dict.fromkeys(net.looped, Decision("float", reasons.IN_A_LOOP))
+        self.quantized: set[Op] = set()
         self.wants: Wants = {}
-        self.in_fp16: list[Attention] = []
+        self.to_cast: list[Op] = []
+        """The nodes that must be made FP16."""
         for op in net.multiplies:
             if op not in patterns.attention_of:
                 self._place(op)
         for attention in patterns.attentions:
             self._place_attention(attention)
 
-    def _want(self, ops: list[Op], paired: bool, reason: Reason) -> None:
-        if paired and ops[0] in self._chooser.in_float:
-            paired, reason = False, reasons.CHOSEN
-        self.int8.update(ops if paired else ())
+    def _decide(self, ops: list[Op], precision: str, reason: Reason) -> None:
+        if precision in GRIDS and ops[0] in self._chooser.in_float:
+            precision, reason = "float", reasons.CHOSEN
+        paired = precision in GRIDS
+        self.quantized.update(ops if paired else ())
+        self.decisions |= dict.fromkeys(ops, Decision(precision, reason))
         self.wants.update({edge: Want(paired, reason, ops[0]) for op in ops for edge in op.operands})
+
+    def _unsound(self, op: Op, *, can_be_quantized: bool = True) -> list[str]:
+        """The pairs that a model came with keep their type, and so do the floats of a subgraph."""
+        grids = [name for name in GRIDS if not can_be_quantized or not (self._quantize or name == self._own)]
+        return [*grids, "fp16"] if op.node.scope else grids
+
+    def _cast(self, ops: list[Op]) -> None:
+        if self._net.value(ops[0].output).dtype not in HALF_TYPES:
+            self.to_cast += ops
 
     def _begun(self, edge: Edge) -> bool:
         """Whether this input was quantized for this multiply, and not for a neighbour that reads the same tensor."""
@@ -54,59 +74,70 @@ class Multiplies:
             return self._given.is_int8(edge)
         return bool(edge.pairs) and sum(bool(other.pairs) for other in self._net.readers[edge.tensor]) == 1
 
-    def _place(self, op: Op) -> None:
-        net, whole = self._net, all(map(self._given.is_int8, op.operands))
-        poor_matrix = op.type not in operators.CONVOLUTIONS and suitability.is_narrow(net, op)
-        if not (self._quantize or whole or (any(map(self._begun, op.operands)) and not poor_matrix)):
-            self._chooser.choose("precision", [op], "float", without=["int8"])
-            if Key("precision", op.name) in self._chooser.choices:
-                self._want([op], False, reasons.CHOSEN)
-            else:
-                self.wants.update(dict.fromkeys(op.operands))
-            return
-        lacks_a_kernel = suitability.lacks_a_kernel(net, op, self._target)
+    def _default(self, op: Op) -> Decision:
+        net = self._net
+        is_whole = all(map(self._given.is_int8, op.operands))
+        is_narrow = op.type not in operators.CONVOLUTIONS and suitability.is_narrow(net, op)
+        is_begun = any(map(self._begun, op.operands)) and not is_narrow
+        if not (self._quantize or is_whole or is_begun):
+            return Decision("float", reasons.AUTHORS_CHOICE)
         if suitability.is_patch_embedding(net, op):
-            default, reason = "float", reasons.PATCH_EMBEDDING
-        elif lacks_a_kernel:
-            default, reason = "float", reasons.NO_KERNEL
-        elif self._quantize:
-            default, reason = "float" if poor_matrix or op in self._heads else "int8", reasons.QUANTIZE
-        else:
-            default, reason = "int8", reasons.HALF_QUANTIZED
-        hopeless = lacks_a_kernel or suitability.is_patch_embedding(net, op, suitability.HOPELESS_STRIDE)
-        chosen = self._chooser.choose("precision", [op], default, without=["int8"] if hopeless else [])
-        self._want([op], chosen == "int8", reason if chosen == default else reasons.CHOSEN)
+            return Decision("float", reasons.PATCH_EMBEDDING)
+        if suitability.lacks_a_kernel(net, op, self._target):
+            return Decision("float", reasons.NO_KERNEL)
+        if not self._quantize:
+            return Decision(self._own, reasons.HALF_QUANTIZED)
+        if is_narrow:
+            return Decision("float", reasons.TOO_NARROW)
+        return Decision("float", reasons.HEADS) if op in self._heads else Decision(self._own, reasons.QUANTIZE)
 
-    def _projected_in_int8(self, attention: Attention) -> bool:
+    def _place(self, op: Op) -> None:
+        default = self._default(op)
+        is_hopeless = default.reason in (reasons.AUTHORS_CHOICE, reasons.NO_KERNEL)
+        is_hopeless |= suitability.is_patch_embedding(self._net, op, suitability.HOPELESS_STRIDE)
+        unsound = self._unsound(op, can_be_quantized=not is_hopeless)
+        chosen = self._chooser.choose("precision", [op], default.precision, without=unsound)
+        if default.reason is not reasons.AUTHORS_CHOICE:
+            self._decide([op], chosen, default.reason if chosen == default.precision else reasons.CHOSEN)
+        elif Key("precision", op.name) in self._chooser.choices:
+            self._decide([op], chosen, reasons.CHOSEN)
+        else:
+            self.decisions[op] = default
+            self.wants.update(dict.fromkeys(op.operands))
+        if chosen == "fp16":
+            self._cast([op])
+
+    def _is_projected_with_pairs(self, attention: Attention) -> bool:
         edges = attention.scores.operands
         for _ in range(LONGEST_PATH):
             producers = {op for edge in edges if (op := self._net.producer.get(edge.tensor))}
-            if producers & self.int8:
+            if producers & self.quantized:
                 return True
             edges = [edge for op in producers if op.type not in operators.MULTIPLIES for edge in op.activations]
         return False
 
+    def _default_of_attention(self, attention: Attention) -> Decision:
+        is_begun = any(map(self._given.is_int8, attention.operands))
+        is_half = self._net.value(attention.scores.output).dtype in HALF_TYPES
+        if not (is_begun or (self._is_projected_with_pairs(attention) and (self._quantize or not is_half))):
+            return Decision("float", reasons.STRAY)
+        if suitability.is_long(self._net, attention, self._target):
+            return Decision("float", reasons.LONG_ATTENTION)
+        if suitability.has_odd_heads(self._net, attention, self._target):
+            return Decision("float", reasons.HEAD_SIZE)
+        return Decision(self._own, reasons.FLOAT_ATTENTION)
+
     def _place_attention(self, attention: Attention) -> None:
-        begun = any(map(self._given.is_int8, attention.operands))
-        in_half = self._net.value(attention.scores.output).dtype in HALF_TYPES
-        multiplies = [attention.scores, attention.weighted]
-        if not (begun or (self._projected_in_int8(attention) and (self._quantize or not in_half))):
-            default, reason = "float", reasons.STRAY
-        elif suitability.is_long(self._net, attention, self._target):
-            default, reason = "float", reasons.LONG_ATTENTION
-        elif suitability.has_odd_heads(self._net, attention, self._target):
-            default, reason = "float", reasons.HEAD_SIZE
-        else:
-            default, reason = "int8", reasons.FLOAT_ATTENTION
-        unsound = ["fp16"] if attention.scores.node.scope else []  # the floats of a subgraph keep their type
-        chosen = default
-        if reason is not reasons.STRAY:
-            chosen = self._chooser.choose("attention", attention.ops, default, without=unsound)
-        own = "int8" if chosen == "int8" else "float"
-        if {self._chooser.choose("precision", [op], own, without=["int8"]) for op in multiplies} != {own}:
-            chosen = "float"  # the two are fused only at one precision
-        self._want(multiplies, chosen == "int8", reason if chosen == default else reasons.CHOSEN)
+        multiplies, default = [attention.scores, attention.weighted], self._default_of_attention(attention)
+        chosen = default.precision
+        if default.reason is not reasons.STRAY:
+            chosen = self._chooser.choose("attention", attention.ops, chosen, without=self._unsound(attention.scores))
+        shared = chosen if chosen in GRIDS else "float"
+        unsound = self._unsound(attention.scores, can_be_quantized=False)
+        if own := {self._chooser.choose("precision", [op], shared, without=unsound) for op in multiplies} - {shared}:
+            chosen = min(own)  # the two are fused only at one precision
+        self._decide(multiplies, chosen, default.reason if chosen == default.precision else reasons.CHOSEN)
         inside = Want(False, reasons.INSIDE_ATTENTION, attention.scores)
         self.wants.update({edge: inside for op in attention.inside for edge in op.inputs})
-        if chosen == "fp16" and not in_half:
-            self.in_fp16.append(attention)
+        if chosen == "fp16":
+            self._cast(attention.ops)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from kernelscope.graph.net import operators
@@ -10,8 +11,8 @@ from kernelscope.graph.net.index import Edge, Net, Op
 from kernelscope.graph.net.patterns import Patterns
 from kernelscope.graph.placement import reasons, suitability
 from kernelscope.graph.placement.choices import DROPPED, Choices, Chooser, Key, Site
-from kernelscope.graph.placement.grids import Precision, Target, grid_for
-from kernelscope.graph.placement.multiplies import Want
+from kernelscope.graph.placement.grids import GRIDS, Precision, Target, grid_for
+from kernelscope.graph.placement.multiplies import Decision, Want
 from kernelscope.graph.placement.propagation import supplied_scales
 from kernelscope.graph.placement.reasons import Reason
 from kernelscope.graph.placement.scales import Scale, measured_scales, sound_scales
@@ -41,10 +42,13 @@ class PlannedEdit(NamedTuple):
 class Plan:
     steps: list[PlannedEdit]
     sites: list[Site]
-    int8: set[Op]
+    decisions: dict[Op, Decision]
+    """Of every multiply."""
     dropped: list[PlannedEdit] = field(default_factory=list)
-    looped: list[Op] = field(default_factory=list)
-    """The multiplies inside a Loop or Scan, which the plan leaves as they are."""
+
+    @cached_property
+    def quantized(self) -> set[Op]:
+        return {op for op, decision in self.decisions.items() if decision.precision in GRIDS}
 
     @property
     def needs_ranges(self) -> bool:
@@ -53,7 +57,7 @@ class Plan:
 
     def split(self) -> tuple[list[PlannedEdit], list[PlannedEdit]]:
         """The steps that can be taken, and those that wait for a scale. Half a multiply is worse than none."""
-        blocked = {step.site for step in self.steps if step.lacks_scale and step.site in self.int8}
+        blocked = {step.site for step in self.steps if step.lacks_scale and step.site in self.quantized}
         ready, waiting = list[PlannedEdit](), list[PlannedEdit]()
         for step in self.steps:
             waits = step.lacks_scale or (step.site in blocked and step.edit.action == "add-pair")
@@ -94,14 +98,18 @@ class _Planner:
 
     def _on_edge(self, action: Action, edge: Edge, want: Want, scale: Scale | None = None) -> None:
         weights = action == "add-pair" and edge.tensor in self._net.constants
+        decision = self._placement.multiplies.decisions.get(edge.reader) if edge.reader else None
+        own = self._target.grid
+        grid = GRIDS.get(decision.precision, own) if decision else own
         edit = Edit(
             action=action,
             node=edge.reader.name if edge.reader else None,
             input=edge.position,
             tensor=edge.tensor,
             why=want.reason.why,
-            scale=scale.value if scale else None,
+            scale=scale.value * (own.largest / grid.largest) if scale else None,
             scale_from="weights" if weights else scale.source if scale else None,
+            precision=None if grid.dtype == own.dtype else grid.dtype,
         )
         self._steps.append(PlannedEdit(edit, want.reason, want.site))
 
@@ -189,11 +197,7 @@ class _Planner:
             sized = all(min(net.shape(name)[1:2], default=0) > 0 for name in split.node.outputs)
             alike = all(net.elements(name) == 1 for name in constants) and not self._keeps(edge)
             if sized and alike and self._chooser.choose("split", [op, split], "one") == "two":
-                self._on_node(
-                    "split-conv",
-                    split,
-                    reasons.CHOSEN._replace(why="each part can then be written straight into its Concat"),
-                )
+                self._on_node("split-conv", split, reasons.SPLIT_CONV)
 
     def _plan_patches(self, op: Op) -> None:
         """As a matrix multiply, a patch embedding needs no padded channels, and joins the transformer's block."""
@@ -204,7 +208,7 @@ class _Planner:
             self._on_edge("conv-to-matmul", image, Want(True, reason, op), self._scales.get(image.tensor))
 
     def plan(self) -> Plan:
-        net, int8 = self._net, self._placement.int8
+        net, quantized = self._net, self._placement.quantized
         for edge, want in self._removed.items():
             self._on_edge("remove-pair", edge, want)
         for edge, want in self._added.items():
@@ -215,20 +219,20 @@ class _Planner:
         for tensors, links in self._groups():
             self._plan_group(tensors, links)
         for op in net.multiplies:
-            if op in int8 and op.type in operators.CONVOLUTIONS:
+            if op in quantized and op.type in operators.CONVOLUTIONS:
                 self._plan_rewrites(op)
-            elif int8 and suitability.is_patch_embedding(net, op):
+            elif quantized and suitability.is_patch_embedding(net, op):
                 self._plan_patches(op)
-        for attention in self._placement.multiplies.in_fp16:
-            for op in attention.ops:
-                self._on_node("cast-fp16", op, reasons.CHOSEN._replace(why="TensorRT can fuse attention in FP16"))
-        first = next((op for op in net.multiplies if op in int8), None)
+        for op in self._placement.multiplies.to_cast:
+            is_attention = op in self._patterns.attention_of
+            self._on_node("cast-fp16", op, reasons.HALF_ATTENTION if is_attention else reasons.CHOSEN)
+        first = next((op for op in net.multiplies if op in quantized), None)
         if first and self._chooser.choose("pairs", [first], "as they are") == "separate":
             edit = Edit(action="separate-pairs", why="a pair for each reader measured faster")
             self._steps.append(PlannedEdit(edit, reasons.CHOSEN, None))
         position = {op.name: op.index for op in net.ops}
         self._steps.sort(key=lambda step: (position.get(step.edit.node or "", len(position)), step.edit.input or 0))
-        plan = Plan([], self._chooser.sites, int8, looped=net.looped)
+        plan = Plan([], self._chooser.sites, self._placement.multiplies.decisions)
         for step in self._steps:
             answer = self._chooser.choices.get(Key("edits", step.site.name)) if step.site and step.rounds else None
             (plan.dropped if answer == DROPPED else plan.steps).append(step)

@@ -143,3 +143,11 @@ CHOSEN = Reason("chosen", "Another placement was chosen", "that measured faster 
 RECALIBRATED = Reason(
     "recalibrated", "Scales were measured again", "the calibration data gives the tensor another range"
 )
+HALF_ATTENTION = CHOSEN._replace(why="TensorRT can fuse attention in FP16")
+SPLIT_CONV = CHOSEN._replace(why="each part can then be written straight into its Concat")
+
+# Why a multiply is left in float. These have no edit, so `why` is about the multiplies.
+TOO_NARROW = Reason("narrow", "", "they are too narrow for INT8 to pay")
+HEADS = Reason("heads", "", "a detector's heads lose most in INT8")
+AUTHORS_CHOICE = Reason("author", "", "the model's author left them so")
+IN_A_LOOP = Reason("loop", "", "they are inside a Loop or Scan")

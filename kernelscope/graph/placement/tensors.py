@@ -22,7 +22,7 @@ class Placement:
         self._net, self._patterns, self._chooser, self._quantize = net, patterns, chooser, quantize
         self._target = target
         self.multiplies = Multiplies(net, patterns, chooser, target, quantize=quantize)
-        self.int8, self.wants = self.multiplies.int8, dict(self.multiplies.wants)
+        self.quantized, self.wants = self.multiplies.quantized, dict(self.multiplies.wants)
         self.from_conv: set[str] = set()
         """The tensors that stem from an INT8 convolution, through layers that can stay in INT8."""
         self.tokens: set[str] = set()
@@ -33,7 +33,7 @@ class Placement:
         self._relied_on: set[str] = set()  # INT8 for a reader that has no pair of its own
         self._absorbing: dict[Op, Edge] = {}
         self._depth: dict[str, int] = {}
-        self._operands = {edge.tensor for op in self.int8 for edge in op.operands}
+        self._operands = {edge.tensor for op in self.quantized for edge in op.operands}
         for op in net.ops:
             self._trace_origin(op)
         self.wanted.update(edge.tensor for edge in net.outputs if edge.pairs and edge.tensor in self._layer_ends)
@@ -59,10 +59,10 @@ class Placement:
         if branches := {edge: by for edge, by in self._patterns.residual_branches(op).items() if self._takes_adds(by)}:
             # An author's choice of the branch stands. Else the longer branch takes the add.
             self._absorbing[op] = max(
-                branches, key=lambda edge: (not edge.pairs, branches[edge] in self.int8, self._depth[edge.tensor])
+                branches, key=lambda edge: (not edge.pairs, branches[edge] in self.quantized, self._depth[edge.tensor])
             )
         if multiplies:
-            from_conv = ends_layer = op in self.int8 and self._is_conv(op)
+            from_conv = ends_layer = op in self.quantized and self._is_conv(op)
             is_token = not self._is_conv(op)
         else:
             is_join, is_pool = self._patterns.is_join(op), averages(self._net, op)
@@ -182,7 +182,9 @@ class Placement:
         if not wanted or not (op.output in self.from_conv or any(edge.pairs for edge in op.activations)):
             return
         branches = [
-            edge for edge in op.activations if (source := self._patterns.source_of(edge)[0]) and source in self.int8
+            edge
+            for edge in op.activations
+            if (source := self._patterns.source_of(edge)[0]) and source in self.quantized
         ]
         if op.type == "Add" and branches and self._chooser.choose("join", [op], "both") == "skip":
             self._want(branches[:1], False, reasons.CHOSEN, op)

@@ -11,6 +11,7 @@ import numpy as np
 
 from kernelscope.quantize.data.chunks import Array, Chunk, InMemory, Input
 from kernelscope.quantize.data.fitting import Division, Fitted
+from kernelscope.quantize.data.images import ImageFile
 from kernelscope.support.errors import KernelscopeError
 
 MOST_BATCH_ROWS = 8
@@ -69,6 +70,10 @@ class Dataset:
     @property
     def has_labels(self) -> bool:
         return self.fitted[0].chunk.labels is not None
+
+    @property
+    def is_of_images(self) -> bool:
+        return isinstance(self.fitted[0].chunk.arrays.get(""), ImageFile)
 
     def part(self, start: int, stop: int | None = None) -> "Dataset":
         return replace(self, samples=self.samples[start:stop])

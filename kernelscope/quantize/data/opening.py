@@ -12,7 +12,7 @@ from kernelscope.graph.ir.runtime import CannotRun, Feed
 from kernelscope.quantize.data import sources
 from kernelscope.quantize.data.chunks import Array, Input
 from kernelscope.quantize.data.dataset import Dataset, UndividedLabels
-from kernelscope.quantize.data.images import ImageOptions
+from kernelscope.quantize.data.images import Reading
 from kernelscope.quantize.data.sources import Data
 from kernelscope.support.errors import KernelscopeError
 
@@ -57,7 +57,7 @@ def _rows_are_samples(rows: Dataset, run: Run) -> bool:
     )
 
 
-def open_data(data: Data, inputs: Sequence[Input], run: Run | None, scratch: Path, images: ImageOptions) -> Dataset:
+def open_data(data: Data, inputs: Sequence[Input], run: Run | None, scratch: Path, images: Reading) -> Dataset:
     """`run` gives the model's outputs. Without it, the first axis is taken for the batch."""
     name, chunks = sources.name_of(data), sources.Reader(inputs, scratch, images).read(data)
     sizes = {entry.shape[0] if entry.shape else None for entry in inputs if not entry.optional}

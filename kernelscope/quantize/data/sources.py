@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 
 from kernelscope.quantize import functions
-from kernelscope.quantize.data import images
+from kernelscope.quantize.data import images, labels
 from kernelscope.quantize.data.chunks import LABELS, Array, Chunk, InMemory, Input, NpyFile, Pickled, Stored
-from kernelscope.quantize.data.images import ImageOptions
 from kernelscope.support import progress
 from kernelscope.support.errors import KernelscopeError
 
@@ -48,7 +47,7 @@ def _as_array(values: Any) -> Array:
 class Reader:
     inputs: Sequence[Input]
     scratch: Path
-    image_options: ImageOptions
+    image_reading: images.Reading
 
     def read(self, data: Data) -> list[Chunk]:
         self.scratch = Path(tempfile.mkdtemp(dir=self.scratch))
@@ -69,8 +68,8 @@ class Reader:
         return found
 
     def _chunk(self, name: str, arrays: dict[str, Stored]) -> Chunk:
-        is_input = any(entry.name == LABELS for entry in self.inputs)
-        return Chunk(name, arrays, None if is_input else arrays.pop(LABELS, None))
+        labelled = labels.name_among(arrays, [entry.name for entry in self.inputs])
+        return Chunk(name, arrays, arrays.pop(labelled) if labelled else None)
 
     def _file(self, path: Path, number: int) -> Chunk:
         with path.open("rb") as file:
@@ -108,7 +107,7 @@ class Reader:
                 "Give a folder with only one kind."
             )
         if pictures:
-            return images.chunks(folder, pictures, self.inputs, self.image_options)
+            return images.chunks(folder, pictures, self.inputs, self.image_reading)
         return [self._file(file, number) for number, file in enumerate(arrays)]
 
     def _named(self, item: Any) -> dict[str, Any]:

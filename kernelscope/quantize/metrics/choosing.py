@@ -9,16 +9,18 @@ import numpy as np
 
 from kernelscope.graph.ir.document import Document
 from kernelscope.quantize import functions
-from kernelscope.quantize.data.dataset import Batch
+from kernelscope.quantize.data.dataset import Batch, Dataset
+from kernelscope.quantize.data.labels import as_classes
 from kernelscope.quantize.metrics import classes
 from kernelscope.quantize.metrics.custom import Custom
-from kernelscope.quantize.metrics.metric import Agreement, Cosine, Metric, Top1, as_classes
+from kernelscope.quantize.metrics.metric import Agreement, Cosine, Metric, Top1
 from kernelscope.quantize.recordings import Outputs
 from kernelscope.support.errors import KernelscopeError
 
 Asked = str | Callable[..., Any] | None
 _SCORE_WORDS, _OTHER_WORDS = re.compile("logit|prob|score|class|pred", re.I), re.compile("embed|feat|pool|hid", re.I)
-_SCORE_WRITERS = ("Softmax", "LogSoftmax", "Gemm")
+_SURE_WORDS = re.compile("logit|prob|class", re.I)
+_SURE_WRITERS = ("Softmax", "LogSoftmax")
 
 
 def _sample_shapes(document: Document, batch: Batch, outputs: Outputs) -> dict[str, tuple[int, ...]]:
@@ -29,41 +31,71 @@ def _sample_shapes(document: Document, batch: Batch, outputs: Outputs) -> dict[s
     return {name: outputs[name].shape[1 if batch.rows else 0 :] for name in floats}
 
 
-def _labelled(shapes: dict[str, tuple[int, ...]], batch: Batch) -> str | None:
-    """The output that has a score for each class of the labels."""
+def _labelled(shapes: dict[str, tuple[int, ...]], batch: Batch) -> Top1 | None:
+    """For the output that has a score for each class of the labels."""
     for name, shape in shapes.items():
         label = as_classes(batch.labels[0] if batch.rows else batch.labels, shape) if batch.labels else None
-        if label is not None and classes.class_axis(shape, label.shape) is not None:
-            return name
+        if label is not None and (axis := classes.class_axis(shape, label.shape)) is not None:
+            return Top1(name, shape[axis])
     return None
 
 
-def _looks_like_scores(document: Document, name: str, shape: tuple[int, ...]) -> bool:
-    writer = next(value.producer() for value in document.graph.outputs if value.name == name)
-    named = _SCORE_WORDS.search(name) or (writer and writer.op_type in _SCORE_WRITERS)
-    return bool(named and not _OTHER_WORDS.search(name) and np.count_nonzero(np.array(shape) > 1) == 1)
+def _unlabelled(shapes: dict[str, tuple[int, ...]]) -> Agreement | None:
+    for name, shape in shapes.items():
+        if (axis := classes.class_axis(shape, None)) is not None:
+            return Agreement(name, shape[axis])
+    return None
 
 
-def choose(asked: Asked, document: Document, batch: Batch, outputs: Outputs, scratch: Path) -> Metric:
-    """`outputs` are those of the reference for the batch."""
+def _guessed(document: Document, shapes: dict[str, tuple[int, ...]]) -> Metric:
+    """An output that only may be class scores has its agreement reported, and is bounded like any unknown one."""
+    scores = _unlabelled(shapes)
+    if (
+        scores is None
+        or _OTHER_WORDS.search(scores.output)
+        or np.count_nonzero(np.array(shapes[scores.output]) > 1) > 1
+    ):
+        return Cosine()
+    writer = next(value.producer() for value in document.graph.outputs if value.name == scores.output)
+    kind = writer.op_type if writer else ""
+    is_sure = kind in _SURE_WRITERS or (bool(_SURE_WORDS.search(scores.output)) and kind != "Sigmoid")
+    if is_sure or kind == "Gemm" or _SCORE_WORDS.search(scores.output):
+        return Agreement(scores.output, scores.classes, is_the_tasks=is_sure, stands_for_top1=True)
+    return Cosine()
+
+
+def is_built_in(asked: Asked) -> bool:
+    return not (callable(asked) or functions.parts_of(asked))
+
+
+def choose(asked: Asked, document: Document, first: Dataset, outputs: Outputs, scratch: Path) -> Metric:
+    """`outputs` are those of the reference for the first sample."""
     if callable(asked):
         return Custom(getattr(asked, "__name__", "metric"), asked, scratch)
     if function := functions.parts_of(asked):
         return Custom(f"{function[0].name}:{function[1]}", functions.load(*function), scratch)
+    batch = next(first.batches())
     shapes, name = _sample_shapes(document, batch, outputs), (asked or "").lower().replace("-", "")
-    labelled = _labelled(shapes, batch)
-    if name in ("", "top1") and labelled and (name or not _OTHER_WORDS.search(labelled)):
-        return Top1(labelled)
-    if name == "top1":
-        lack = "no output has a score for each class of the labels" if batch.labels else "the data has no labels"
-        raise KernelscopeError(
-            f"--metric top1 cannot be used: {lack}.\nSave the classes as an array named labels, or use agreement."
-        )
-    scores = [one for one, shape in shapes.items() if classes.class_axis(shape, None) is not None]
-    if name == "agreement" and not scores:
+    if name == "cosine":
+        return Cosine()
+    if name == "agreement":
+        if scores := _unlabelled(shapes):
+            return scores
         raise KernelscopeError(f"{document.path} has no output with class scores for agreement.\nUse --metric cosine.")
-    if name == "agreement" or (not name and scores and _looks_like_scores(document, scores[0], shapes[scores[0]])):
-        return Agreement(scores[0])
-    if name not in ("", "cosine"):
+    if name not in ("", "top1"):
         raise KernelscopeError(f"--metric {asked} is not known.\nChoose top1, agreement, cosine or file.py:function.")
-    return Cosine()
+    labelled = _labelled(shapes, batch)
+    if labelled and (name or not _OTHER_WORDS.search(labelled.output)):
+        return labelled
+    if name and not batch.labels:
+        raise KernelscopeError(
+            f"--metric top1 cannot be used: {first.name} has no labels.\n"
+            "Save the classes as an array named labels, or use agreement."
+        )
+    if name or (batch.labels and not first.is_of_images):  # subfolders need not be meant as classes
+        raise KernelscopeError(
+            f"The labels of {first.name}, such as {str(batch.labels[0])[:40]}, cannot be used: no output has a score "
+            "for each class of the labels.\nNumber the classes from 0, or score them with --metric file.py:function. "
+            "To do without the labels, give --metric cosine or agreement."
+        )
+    return _guessed(document, shapes)

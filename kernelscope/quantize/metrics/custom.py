@@ -3,14 +3,16 @@
 import inspect
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from kernelscope.quantize import functions
-from kernelscope.quantize.data.chunks import Array
+from kernelscope.quantize.data.chunks import LABELS, Array
 from kernelscope.quantize.metrics import intervals
 from kernelscope.quantize.metrics.metric import Compared, Metric
 from kernelscope.quantize.metrics.tally import Tally
@@ -55,19 +57,48 @@ def _labels(labels: Sequence[Any]) -> Column:
     return np.array(labels) if are_rows and len({label.shape for label in labels}) == 1 else list(labels)
 
 
+class _Outputs(dict[str, Column]):
+    """Notes which of them the function reads. It vouches for no others."""
+
+    def __init__(self, columns: dict[str, Column]) -> None:
+        super().__init__(columns)
+        self.read: set[str] = set()
+
+    def __getitem__(self, name: str) -> Column:
+        self.read.add(name)
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def values(self) -> Any:
+        self.read.update(self)
+        return super().values()
+
+    def items(self) -> Any:
+        self.read.update(self)
+        return super().items()
+
+
 class Custom(Metric):
-    can_gain, needs_equal_shapes = True, False
+    can_gain, needs_equal_shapes, is_the_tasks = True, False, True
 
     def __init__(self, name: str, function: Callable[..., Any], scratch: Path) -> None:
         self.name, self._function, self._scratch = name, function, scratch
-        self._takes_the_reference = "reference" in inspect.signature(function).parameters
+        parameters = inspect.signature(function).parameters
+        self._takes_the_reference = "reference" in parameters
+        self._takes_labels = not self._takes_the_reference or len(parameters) > 2
+        self._takes_labels &= list(parameters)[1:2] != ["reference"]
+        self._takes_labels_by_name = not self._takes_labels and LABELS in parameters
         self.needs_labels = not self._takes_the_reference
 
     def _call(self, outputs: dict[str, Column], labels: Column | None, reference: dict[str, Column]) -> list[float]:
+        named: dict[str, Any] = {"reference": reference} if self._takes_the_reference else {}
+        named |= {LABELS: labels} if self._takes_labels_by_name else {}
         with functions.calling(self.name):
-            given = self._function(outputs, labels, **({"reference": reference} if self._takes_the_reference else {}))
+            given = self._function(outputs, *[labels] * self._takes_labels, **named)
         scores = np.ravel(given)
-        if scores.dtype.kind not in "fiub" or len(scores) not in (1, *map(len, outputs.values())):
+        if scores.dtype.kind not in "fiub" or len(scores) not in (1, *map(len, dict.values(outputs))):
             raise KernelscopeError(
                 f"{self.name} returned {str(given)[:60]}.\nReturn one number, or one for each sample. Higher is better."
             )
@@ -88,7 +119,9 @@ class Custom(Metric):
         if not whole or (self.needs_labels and not listed):
             return
         labels, began = _labels(listed) if listed else None, time.monotonic()
-        tally.reference, tally.value = self._call(theirs, labels, theirs), self._call(mine, labels, theirs)
+        watched = _Outputs(mine)
+        tally.reference, tally.value = self._call(theirs, labels, theirs), self._call(watched, labels, theirs)
+        tally.scored = watched.read
         if not np.isfinite(tally.reference).all():
             raise KernelscopeError(f"{self.name} gave NaN or an infinity for the float model.\nCorrect it.")
         resamples = min(MOST_RESAMPLES, int(RESAMPLING_S / max(time.monotonic() - began, 1e-9)))
@@ -99,15 +132,18 @@ class Custom(Metric):
     def _bootstrap(
         self, mine: dict[str, Column], labels: Column | None, theirs: dict[str, Column], count: int, resamples: int
     ) -> tuple[float, float] | None:
-        random, drops = np.random.default_rng(0), []
-        for number in range(resamples):
-            progress.step(f"resampling for the interval, {number + 1} of {resamples}")
-            samples = random.integers(count, size=count)
+        def drop(samples: Array) -> float:
+            progress.step("resampling for the interval")
             after, before = ({name: _taken(one, samples) for name, one in side.items()} for side in (mine, theirs))
             some = None if labels is None else _taken(labels, samples)
-            try:
-                drops.append(self._call(before, some, before)[0] - self._call(after, some, before)[0])
-            except KernelscopeError:  # as when a resample lacks a class
-                return None
-        low, high = np.percentile(drops, [2.5, 97.5])
-        return (float(low), float(high)) if np.isfinite(drops).all() else None
+            return self._call(before, some, before)[0] - self._call(after, some, before)[0]
+
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # of a drop that is the same in every resample
+                low, high = stats.bootstrap(
+                    (np.arange(count),), drop, n_resamples=resamples, vectorized=False, method="percentile", rng=0
+                ).confidence_interval
+        except KernelscopeError:  # as when a resample lacks a class
+            return None
+        return (float(low), float(high)) if np.isfinite([low, high]).all() else None

@@ -51,17 +51,19 @@ def unchecked(distances: dict[str, Distance], outputs: Collection[str]) -> list[
     return [name for name in outputs if name not in distances or not distances[name].comparable]
 
 
-def errors(distances: dict[str, Distance], outputs: Collection[str]) -> list[float]:
+def errors(distances: dict[str, Distance], outputs: Collection[str]) -> dict[str, float]:
     """Of each output. The tensors that stand in for outputs count only where one of those could not be compared.
 
     Beside floats, labels and indices count by the share that changed, since a near miss is no better than a far one.
     """
     stand_in = bool(unchecked(distances, outputs))
-    counted = [
-        one for name, one in distances.items() if one.values and (name in outputs or (stand_in and one.comparable))
-    ]
-    has_floats = any(one.is_float for one in counted)
-    return [
-        one.relative if one.is_float or not (has_floats and one.comparable) else one.differing / one.values
-        for one in counted
-    ]
+    counted = {
+        name: one
+        for name, one in distances.items()
+        if one.values and (name in outputs or (stand_in and one.comparable))
+    }
+    has_floats = any(one.is_float for one in counted.values())
+    return {
+        name: one.relative if one.is_float or not (has_floats and one.comparable) else one.differing / one.values
+        for name, one in counted.items()
+    }

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from math import isfinite
+from math import inf, isfinite
 
 import numpy as np
 
 from kernelscope.model.evaluation import Score
 from kernelscope.quantize.data.chunks import Array, shape_text
 from kernelscope.quantize.data.dataset import Batch
+from kernelscope.quantize.data.labels import as_classes
 from kernelscope.quantize.metrics import classes, intervals
 from kernelscope.quantize.metrics.classes import Margins
-from kernelscope.quantize.metrics.tally import Tally
+from kernelscope.quantize.metrics.intervals import Estimate
+from kernelscope.quantize.metrics.tally import Decision, Tally
 from kernelscope.quantize.recordings import Outputs
 from kernelscope.support.errors import KernelscopeError
 
@@ -40,6 +42,16 @@ class Metric:
     needs_labels = False
     can_gain = False
     needs_equal_shapes = True
+    is_the_tasks = False
+    """Whether it is known to be what the model is for. Only then does it stand in for the error of what it reads."""
+
+    @property
+    def subject(self) -> str:
+        """What `expected_drop` is a drop of."""
+        return self.name
+
+    def amount(self, drop: float) -> str:
+        return f"{drop:.3g}"
 
     def count(self, tally: Tally, batches: Iterable[Compared], *, with_interval: bool) -> None:
         """Adds the scores of these batches, and reads them all."""
@@ -50,9 +62,12 @@ class Metric:
     def _add(self, tally: Tally, compared: Compared) -> None:
         raise NotImplementedError
 
-    def expected_drop(self, tally: Tally) -> float | None:
-        """On other samples of the same kind. With few samples, this is steadier than the drop that was seen."""
-        return tally.drop
+    def expected_drop(self, tally: Tally) -> Estimate | None:
+        """On other samples of the same kind."""
+        if tally.drop is None:
+            return None
+        interval = self.score(tally).interval
+        return Estimate(tally.drop, max(tally.drop, interval[1]) if interval else inf)
 
     def loss(self, tally: Tally) -> float:
         """What to rank places and remedies by: it grows with the drop, and independent causes add up in it."""
@@ -84,8 +99,8 @@ class Cosine(Metric):
         tally.value += worst
         tally.reference += [1.0] * len(worst)
 
-    def loss(self, tally: Tally) -> float:
-        return tally.drop or tally.squared_error
+    def expected_drop(self, tally: Tally) -> Estimate | None:
+        return intervals.mean_loss(1 - np.array(tally.value), 1.0) if tally.value else None
 
 
 def _cosine(mine: Array, theirs: Array) -> float:
@@ -104,7 +119,18 @@ class Agreement(Metric):
     """The share of decisions in which the top class of `output` is the reference's."""
 
     output: str
+    classes: int
+    is_the_tasks: bool = True
+    stands_for_top1: bool = False
+    """Where the data has no labels and no metric was named, the loss of right answers is estimated without them."""
     name = "agreement"
+
+    @property
+    def subject(self) -> str:
+        return "top-1" if self.stands_for_top1 else self.name
+
+    def amount(self, drop: float) -> str:
+        return f"{100 * drop:.2f} points"
 
     def _label(self, compared: Compared, sample: int, scores: Array) -> Array | None:
         return None
@@ -113,6 +139,7 @@ class Agreement(Metric):
         found = compared.outputs.get(self.output)
         if found is None or found.shape != compared.reference[self.output].shape:
             return
+        tally.scored.update([self.output] if self.is_the_tasks else [])
         for sample, arrays in enumerate(compared.samples(self.output)):
             label = self._label(compared, sample, arrays[1])
             axis = classes.class_axis(arrays[1].shape, None if label is None else label.shape)
@@ -134,14 +161,22 @@ class Agreement(Metric):
         tally.value.append(float(((mine.argmax(1) == right) & ~np.isnan(mine).any(1)).mean()))
         some = np.unique(np.linspace(0, len(top) - 1, MOST_DECISIONS_A_SAMPLE).astype(int))
         rival = np.argpartition(theirs[some], -2, axis=1)[:, -2]
-        columns = *classes.margins(theirs[some], mine[some]), (top == right)[some], rival == right[some]
-        tally.decisions += zip(*(column.tolist() for column in columns), strict=True)
+        logits = classes.as_logits(theirs[some], mine[some])
+        columns = *classes.margins(*logits), (top == right)[some], rival == right[some], classes.are_ruined(*logits)
+        sample = tally.decisions[-1].sample + 1 if tally.decisions else 0
+        tally.decisions += [Decision(sample, *row) for row in zip(*(one.tolist() for one in columns), strict=True)]
 
-    def expected_drop(self, tally: Tally) -> float | None:
-        return Margins(*np.array(tally.decisions).T[:2]).disagreement if tally.decisions else None
+    def expected_drop(self, tally: Tally) -> Estimate | None:
+        """With few samples, this is far steadier than the drop that was seen."""
+        if not tally.decisions:
+            return None
+        margins = Margins(tally.decisions)
+        if self.needs_labels or self.stands_for_top1:
+            return margins.lost(labelled=self.needs_labels and bool(tally.value))
+        return margins.disagreement()
 
     def loss(self, tally: Tally) -> float:
-        return Margins(*np.array(tally.decisions).T[:2]).divergence if tally.decisions else tally.squared_error
+        return Margins(tally.decisions).divergence if tally.decisions else tally.squared_error
 
 
 class Top1(Agreement):
@@ -168,21 +203,3 @@ class Top1(Agreement):
                 f"{shape_text(scores.shape)} for a sample.\nNumber the classes from 0, or choose another --metric."
             )
         return label
-
-    def expected_drop(self, tally: Tally) -> float | None:
-        if not tally.decisions:
-            return None
-        before, after, right, rival_right = np.array(tally.decisions).T
-        return Margins(before, after).lost(right > 0, rival_right > 0, labelled=bool(tally.value))
-
-
-def as_classes(label: object, score_shape: tuple[int, ...]) -> Array | None:
-    """Numbers of classes, also from a one-hot vector. None for labels of any other form."""
-    try:
-        values = np.asarray(label)
-    except ValueError:
-        return None
-    if values.dtype.kind not in "iufb" or (values != np.round(values.astype("f8"))).any():
-        return None
-    is_one_hot = values.size == np.prod(score_shape) > 1 and (values.sum(-1) == 1).all()
-    return np.asarray(values.argmax(-1)) if is_one_hot else values.astype("i8")

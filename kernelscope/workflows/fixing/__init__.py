@@ -1,1 +1,1 @@
-"""`kernelscope fix`: repairing a model, and measuring which repair is the fastest."""
+"""`kernelscope fix`: open the problem, run the search, then verify and deliver the model."""

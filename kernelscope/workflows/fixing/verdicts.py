@@ -1,67 +1,51 @@
-"""The first lines of `fix`'s answer."""
+"""The first lines of `fix`'s answer, and its warnings."""
+
+from collections.abc import Iterator
 
 from kernelscope.model.fix import Fix
-from kernelscope.quantize.metrics.tally import Tally
+from kernelscope.quantize.bound import Assessment
+from kernelscope.quantize.split import JUDGING_SHARE
+from kernelscope.search import choosing
+from kernelscope.search.history import History
+from kernelscope.search.problem import Problem
+from kernelscope.search.trial import FIXED, FP16, FP16_COPY, ORIGINAL, Trial
 from kernelscope.support.text import count, ms, percent
 from kernelscope.workflows import scores
-from kernelscope.workflows.fixing.evaluation import Evaluation
-from kernelscope.workflows.fixing.task import Task
 
-STOPPED = "Nothing was written: the search was stopped before it had a model within the bound."
-
-
-def _not_compared(task: Task, tally: Tally | None) -> str:
-    if tally is None:
-        reason = task.reference.failure.reason if task.reference.failure else ""
-        return f"The outputs were not checked, because ONNX Runtime could not run the model: {reason}"
-    return scores.unchecked(tally, task.reference.run.plugins if task.reference.run else [])
+NOISE_ONLY = "The outputs were compared on noise. Give real samples with --calib before you rely on the accuracy."
+STAYS_FP32 = "A strongly typed build runs the other layers of this model in FP32. Add --fp16 to make them FP16."
+FP8_NOT_TIMED = "FP8's accuracy was checked on the CPU, with the pairs' arithmetic as written. No engine was built."
+NOTABLE_EXCESS = 0.5
+"""FP16 that uses this much of the bound is worth a warning."""
+APART = 1.5
+"""An engine's error and the CPU's differ by less than this factor, past half a percent, unless something is amiss."""
 
 
-def accuracy(task: Task, result: Fix, tally: Tally | None) -> str:
-    said = [_not_compared(task, tally)]
-    if result.int8_share and result.status != "keep-fp16":
-        said.append(f"{percent(result.int8_share)} of the operations are in {task.normalized.precision.upper()}.")
-    if looped := task.normalized.net.looped:
+def _not_compared(problem: Problem, result: Fix) -> str:
+    reference = problem.reference
+    if reference.failure and result.fixed_error is None:
+        return f"The outputs were not checked, because ONNX Runtime could not run the model: {reference.failure.reason}"
+    return scores.unchecked(result.unchecked, reference.run.plugins if reference.run else [])
+
+
+def _accuracy(problem: Problem, result: Fix) -> str:
+    said = [_not_compared(problem, result)]
+    if result.int8_share:
+        said.append(f"{percent(result.int8_share)} of the operations are in {result.precision.upper()}.")
+    if looped := problem.normalized.net.looped:
         said.append(f"Inside a Loop or Scan, {count(len(looped), 'multiply stays', 'multiplies stay')} in float.")
-    if result.metric:
-        said.append(scores.sentence(result.metric))
-        if result.max_drop is None and result.metric.value is not None:
-            said.append(f"That is not bounded; --metric {result.metric.name} --max-drop X would bound it.")
+    said += [scores.sentence(result.metric)] if result.metric else []
     return " ".join(filter(None, said))
 
 
-def unchecked_bound(task: Task, tally: Tally | None) -> str:
-    return (
-        f"Nothing was written, because {task.bound} could not be checked. {_not_compared(task, tally)} "
-        "Leave out the bound, or give a metric of your own with --metric file.py:function."
-    )
-
-
-def past_the_bound(task: Task, nearest: Evaluation) -> str:
-    tally, metric, precision = nearest.tally, task.bound.metric, task.normalized.precision.upper()
-    assert tally is not None
-    loses = f"the outputs are {percent(tally.error or 0)} from those of the model without Q/DQ"
-    if task.bound.max_drop is not None and (drop := metric.expected_drop(tally)) is not None:
-        loses += f", and {metric.name} is expected to drop by {scores.amount(metric.score(tally), drop)}"
-    if task.asked.scheme:
-        return f"Nothing was written. With this scheme, {loses}, which is past {task.bound}. Leave out --scheme."
-    advice = "Keep FP16, or raise the bound." if task.has_data else "Give real samples with --calib."
-    if tally.unchecked:
-        advice = f"The length of {tally.unchecked[0]} changes, so judge it with --metric file.py:function. {advice}"
-    return (
-        f"Nothing was written: {precision} is not worth having on this model. With the edits, {loses}, and no "
-        f"placement that keeps any {precision} comes within {task.bound}. {advice}"
-    )
-
-
-def unmeasured(task: Task, result: Fix) -> str:
+def _unmeasured(problem: Problem, result: Fix) -> str:
     if result.status == "fixed":
         return f"Wrote {result.output}, with {count(len(result.edits), 'edit')}. Its speed was not measured."
     if result.left_out:
         why = "no edit can be made without data"
     elif result.remaining:
         why = f"`lint` still finds {', '.join(one.id for one in result.remaining)}, and no edit is within the bound"
-    elif task.normalized.is_float:
+    elif problem.normalized.is_float:
         why = "; ".join(
             f"{count(len(one.nodes), 'multiply stays', 'multiplies stay')} in float, because {one.why}"
             for one in result.in_float
@@ -71,33 +55,139 @@ def unmeasured(task: Task, result: Fix) -> str:
     return f"{result.output} is the model as it was: {why or 'nothing in it suits INT8'}."
 
 
-def measured(result: Fix, nearest_ms: float | None, *, was_float: bool) -> str:
+def _measured(problem: Problem, history: History, result: Fix) -> str:
+    times = history.at("race")[-1].times
     fp16, original, fixed = result.fp16_ms or 0, result.original_ms, result.fixed_ms or 0
-    if result.status == "fixed":
-        against_fp16 = f"{fp16 / fixed:.2f}× as fast as FP16"
-        if was_float or original is None:
-            return f"Wrote {result.output}. It is {against_fp16}: {ms(fp16)} → {ms(fixed)} ms."
-        gains = original - fixed > (result.noise_ms or 0)
-        change = f"{original / fixed:.2f}× as fast as before" if gains else "as fast as before, and more accurate"
-        return f"Wrote {result.output}. It is {change}: {ms(original)} → {ms(fixed)} ms, and {against_fp16}."
     if result.status == "unchanged":
         return f"{result.output} is the model as it was: no placement beat its {ms(fixed)} ms by more than the noise."
     if result.status == "keep-fp16":
-        best = "No INT8 placement built and was accurate enough"
-        best = best if nearest_ms is None else f"The best INT8 placement within the bound took {ms(nearest_ms)} ms"
-        return f"Keep FP16, at {ms(fp16)} ms. {best}, so {result.output} has no Q/DQ nodes."
+        best = f"No {result.precision.upper()} placement built and was accurate enough"
+        if FIXED in times:
+            best = (
+                f"The best {result.precision.upper()} placement within the bound took {ms(times[FIXED].latency_ms)} ms"
+            )
+        plain = f", against {ms(fp16)} ms for the plain build" if fixed != fp16 else ""
+        return f"Keep FP16, at {ms(fixed)} ms{plain}. {best}, so {result.output} has no Q/DQ nodes."
+    against_fp16 = f"{fp16 / fixed:.2f}× as fast as FP16"
+    copy = f" A faster FP16 form of the model took {ms(times[FP16_COPY].latency_ms)} ms." if FP16_COPY in times else ""
+    if problem.normalized.is_float or original is None:
+        return f"Wrote {result.output}. It is {against_fp16}: {ms(fp16)} → {ms(fixed)} ms.{copy}"
+    gains = original - fixed > (result.noise_ms or 0)
+    change = f"{original / fixed:.2f}× as fast as before" if gains else "as fast as before, and more accurate"
+    return f"Wrote {result.output}. It is {change}: {ms(original)} → {ms(fixed)} ms, and {against_fp16}.{copy}"
+
+
+def _last_word_on(history: History, trial: Trial | None) -> Assessment | None:
+    return (history.judgement(trial.name) or trial).accuracy if trial else None
+
+
+def _about_fp16(problem: Problem, history: History) -> str:
+    if not problem.has_data:
+        return "Give real samples with --calib."
+    plain = _last_word_on(history, history.named(FP16))
+    if plain and plain.is_broken:
+        return f"FP16 is past the bound too: {plain.worst}. Stay with FP32, or raise the bound."
     return (
-        f"Nothing was written. The model as given is {percent(result.original_error or 0)} from the float model's "
-        "outputs, which is past --max-error or --max-drop, and every placement within the bound is slower. Raise the "
-        "bound, or keep FP16."
+        "Keep FP16, which is within the bound, or raise the bound." if plain else "Raise the bound, or stay in float."
     )
 
 
-def stopped(task: Task, stop: BaseException) -> str:
-    if isinstance(stop, KeyboardInterrupt):
+def _past_the_bound(problem: Problem, history: History, result: Fix, first: Assessment) -> str:
+    judged = [trial.accuracy for trial in choosing.failed_judgements(history) if trial.accuracy]
+    if doubts := [accuracy for accuracy in judged if not accuracy.is_broken]:
+        needed, option = min(accuracy.samples_needed for accuracy in doubts), "--eval"
+        if not problem.split.judging_is_given:
+            needed, option = round(needed / JUDGING_SHARE), "--calib"
         return (
-            "The search was stopped."
-            + " Run the same command again to go on from the cached engines." * task.asked.measure
+            f"Nothing was written: the samples are too few to tell whether a model is within {problem.bound}. On the "
+            f"{count(doubts[0].score.samples, 'sample')} that judge, {doubts[0].worst}, but the loss could be "
+            f"twice the bound. Give about {needed:,} with {option}."
         )
-    limit = "10 minutes" if task.clock.limit_s is None else "--time-limit"
-    return f"The search stopped early, to keep to {limit}. A longer --time-limit may find a better model."
+    if not problem.limits.searches:
+        return f"Nothing was written. With this scheme, {first.worst}, past {problem.bound}. Leave out --scheme."
+    precision, advice = result.precision.upper(), _about_fp16(problem, history)
+    if first.unchecked:
+        advice = f"The length of {first.unchecked[0]} changes, so judge it with --metric file.py:function. {advice}"
+    return (
+        f"Nothing was written: {precision} is not worth having on this model. With the edits, {first.worst}, and no "
+        f"placement that was tried and keeps any {precision} comes within the bound, {problem.bound}. {advice}"
+    )
+
+
+def _not_written(problem: Problem, history: History, result: Fix) -> str:
+    leader, placements = choosing.best(problem, history), choosing.placements(problem, history)
+    if problem.is_for_timing and result.fp16_ms:
+        took = f"With pairs it took {ms(result.fixed_ms)} ms" if result.fixed_ms else "No placement built"
+        return (
+            f"Nothing was written, because the new scales came from noise: this run is for timing only. "
+            f"{took}, against {ms(result.fp16_ms)} ms in FP16. Give samples with --calib to get the model."
+        )
+    if leader and history.judgement(leader.name) and not is_checked(problem, history, leader):
+        return (
+            f"Nothing was written, because {problem.bound} could not be checked. {_not_compared(problem, result)} "
+            "Leave out the bound, or give a metric of your own with --metric file.py:function."
+        )
+    original, plain = (_last_word_on(history, history.named(name)) for name in (ORIGINAL, FP16))
+    if history.at("race") and original and not original.holds and (leader or (plain and plain.holds)):
+        return (
+            f"Nothing was written. In the model as given, {original.worst}, which is past {problem.bound}, and "
+            f"all that is within the bound is slower. {_about_fp16(problem, history)}"
+        )
+    first = _last_word_on(history, placements[0]) if placements else plain
+    if first is None or first.holds or (history.stopped_by and not history.at("race")):
+        return "Nothing was written: the search was stopped before it had a model within the bound."
+    return _past_the_bound(problem, history, result, first)
+
+
+def is_checked(problem: Problem, history: History, trial: Trial) -> bool:
+    """Whether all that the user asked to bound was measured."""
+    accuracy = _last_word_on(history, trial)
+    return accuracy.is_complete if accuracy else problem.bound.can_be_checked(None)
+
+
+def verdict(problem: Problem, history: History, result: Fix) -> str:
+    if result.output is None:
+        return _not_written(problem, history, result)
+    said = _measured(problem, history, result) if result.measured else _unmeasured(problem, result)
+    return f"{said} {_accuracy(problem, result)}".strip()
+
+
+def _surprises(history: History, result: Fix) -> Iterator[str]:
+    plain = _last_word_on(history, history.named(FP16))
+    if plain and result.fp16_metric and plain.excess > NOTABLE_EXCESS:
+        yield f"FP16 alone already loses accuracy: {plain.worst}."
+    predicted = {
+        trial.offer.scheme: trial.accuracy.error for trial in history.at("compare", "emulate") if trial.accuracy
+    }
+    for trial in history.at("build"):
+        if trial.accuracy and trial.accuracy.error and (expected := predicted.get(trial.offer.scheme)):
+            low, high = sorted([trial.accuracy.error, expected])
+            if high > APART * low + 0.005 + ((plain and plain.error) or 0):
+                yield (
+                    f"The error of the engine {trial.name} is {trial.accuracy.error:.1%} where the CPU predicted "
+                    f"{expected:.1%}. Ship the saved engine, or run `kernelscope evaluate --on gpu` after another build."
+                )
+                return
+
+
+def warnings(problem: Problem, history: History, result: Fix) -> Iterator[str]:
+    if history.stopped_by == "user":
+        yield (
+            "The search was stopped."
+            + " Run the same command again to go on from the cached engines." * result.measured
+        )
+    elif history.stopped_by:
+        limit = "10 minutes" if problem.limits.time_s is None else "--time-limit"
+        yield f"The search stopped early, to keep to {limit}. A longer --time-limit may find a better model."
+    for trial in history.trials:
+        if trial.failure and trial.failure.kind == "out-of-memory":
+            yield f"{trial.name} was not tried, because its build ran out of memory."
+    if result.output and not problem.has_data and result.fixed_error is not None:
+        yield NOISE_ONLY
+    if result.measured:
+        yield from _surprises(history, result) if problem.has_data else ()
+    elif result.output:
+        yield from [FP8_NOT_TIMED] * (result.precision == "fp8")
+        yield from [STAYS_FP32] * (
+            problem.is_strongly_typed and (problem.start.floats or problem.model.floats) == "fp32"
+        )

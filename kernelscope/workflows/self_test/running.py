@@ -11,15 +11,15 @@ from pathlib import Path
 from msgspec import Struct
 
 from kernelscope.capture.machine import Machine
-from kernelscope.capture.request import Request
 from kernelscope.graph.net import operators
+from kernelscope.model.options import FEWEST_BUILDS, BuilderOptions, TimingOptions, values_of
+from kernelscope.model.requests import FixRequest, Request
 from kernelscope.model.results import Analysis
 from kernelscope.support.errors import KernelscopeError
 from kernelscope.support.text import one_line, without_home_folders
 from kernelscope.support.version import __version__
 from kernelscope.workflows import analyzing, linting, profiling
 from kernelscope.workflows.fixing import running as fixing
-from kernelscope.workflows.fixing.request import FEWEST_BUILDS, FixRequest
 from kernelscope.workflows.self_test import judging, models
 from kernelscope.workflows.self_test.judging import Claim
 
@@ -68,7 +68,7 @@ class _Tester:
         self._machine, self._folder = machine, folder
         level = QUICK_LEVEL if machine.tensorrt["optimization_levels"] else None
         self._options = replace(
-            options, duration_s=DURATION_S, inferences=5, optimization_level=level, timing_cache=folder / "timings"
+            options, duration=DURATION_S, inferences=5, optimization_level=level, timing_cache=folder / "timings"
         )
         self.result = SelfTest(
             tensorrt=machine.tensorrt["version"] + " (RTX)" * machine.tensorrt["rtx"],
@@ -88,7 +88,7 @@ class _Tester:
 
     def _profile(self, name: str, model: Path, *, compiled: bool) -> None:
         lint, structure = linting.lint(model, self._machine.release)
-        asked = replace(self._options, model=model, baseline=False, lint=False, output=self._folder / f"{name}-run")
+        asked = replace(self._options, model=model, baseline=False, lint=False, run_folder=self._folder / f"{name}-run")
         whole = analyzing.analyze([profiling.profile(asked)], analyzing.Options())
         engine = (whole.engines or [whole])[-1]
         if not engine.kernels:
@@ -98,11 +98,19 @@ class _Tester:
         self.result.kernels += _seen(name, engine)
 
     def _fix(self, model: Path, *, measure: bool) -> Path:
-        build = replace(self._options, model=model, calibration=models.data_of(model), output=model.with_suffix(".run"))
         output, release = model.with_name(f"{model.stem}-fixed.onnx"), self._machine.release
-        result, _ = fixing.fix(
-            FixRequest(build, output, measure, None if measure else release.option, ANY_ERROR, FEWEST_BUILDS)
+        asked = FixRequest(
+            model,
+            output,
+            run_folder=model.with_suffix(".run"),
+            calib=models.data_of(model),
+            measure=measure,
+            tensorrt=release.option,
+            max_error=ANY_ERROR,
+            max_builds=FEWEST_BUILDS,
+            **values_of(self._options, BuilderOptions, TimingOptions),
         )
+        result, _ = fixing.fix(asked)
         if result.interrupted:
             raise KeyboardInterrupt
         if failures := [trial.failure for trial in result.trials if trial.failure]:

@@ -1,0 +1,1 @@
+"""What turns an offer into a trial. Only the loop calls one."""

@@ -1,0 +1,61 @@
+"""The time and the builds that a search has left."""
+
+import time
+from dataclasses import dataclass, field
+
+from kernelscope.search import choosing
+from kernelscope.search.history import History
+from kernelscope.search.problem import PATIENCE_S, Problem
+from kernelscope.search.trial import BASELINES, Offer
+
+LAST_RACE_S = 30.0
+
+
+class OutOfTime(BaseException):
+    """The search must deliver what it has. Like Ctrl-C, it can come in any step, and is no failure of that step."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    problem: Problem
+    history: History
+    began: float = field(default_factory=time.monotonic)
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self.began
+
+    @property
+    def has_a_model(self) -> bool:
+        """Or, without a GPU, a remedied scheme that should give one."""
+        if self.problem.limits.is_measured or self.history.at("emulate"):
+            return choosing.best(self.problem, self.history) is not None
+        return choosing.is_promising(self.history)
+
+    @property
+    def _closing_s(self) -> float:
+        """What judging and delivering a model is expected to take."""
+        sample_s = max((trial.sample_s for trial in self.history.trials), default=0.0)
+        on_the_cpu = 2 * sample_s * self.problem.samples
+        return min(on_the_cpu, LAST_RACE_S) + LAST_RACE_S if self.problem.limits.is_measured else on_the_cpu
+
+    def _allows(self, seconds: float) -> bool:
+        limit_s = self.problem.limits.time_s
+        if self.history.stopped_by == "user":
+            return False
+        if limit_s is None:
+            return self.elapsed_s + seconds < PATIENCE_S or not self.has_a_model
+        return self.elapsed_s + seconds + self._closing_s < limit_s
+
+    def check(self) -> None:
+        """Long work calls this between two batches or layers."""
+        if not self._allows(0):
+            raise OutOfTime
+
+    def has_time_for(self, offer: Offer) -> bool:
+        """A build is expected to take as long as the last one of a placement."""
+        built = [trial.seconds for trial in self.history.at("build") if trial.name not in BASELINES]
+        return self._allows((1 + offer.builds_after) * built[-1] if built and offer.stage == "build" else 0)
+
+    def has_builds_for(self, offer: Offer) -> bool:
+        return offer.stage != "build" or self.history.builds + 1 + offer.builds_after <= self.problem.limits.builds

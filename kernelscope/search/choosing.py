@@ -1,0 +1,182 @@
+"""Which trial leads. It is worked out from the history alone, so there is an answer at every moment."""
+
+from collections.abc import Collection, Mapping
+from itertools import takewhile
+from math import inf
+from typing import NamedTuple
+
+from kernelscope.model.fix import Status
+from kernelscope.quantize.scheme import Scheme
+from kernelscope.search.history import History
+from kernelscope.search.problem import Problem
+from kernelscope.search.trial import BASELINES, FIXED, FP16, FP16_COPY, ORIGINAL, Timed, Trial
+
+LEAST_HELP = 0.98
+"""A remedy must bring the loss under this share of what it was."""
+MARGIN = 0.85
+"""Of the bound. The samples that decide flatter a model, so one that follows a failed judgement aims under it."""
+MOST_JUDGEMENTS = 4
+"""Each is another chance for a bad model to pass."""
+
+
+def helpful_remedies(history: History) -> list[Trial]:
+    """The first comparison, and each that beat the one before it in this list."""
+    kept: list[Trial] = []
+    least = inf
+    for trial in history.at("compare"):
+        if trial.accuracy and (not kept or trial.accuracy.loss < LEAST_HELP * least):
+            kept.append(trial)
+            least = trial.accuracy.loss
+    return kept
+
+
+def remedied(problem: Problem, history: History) -> Scheme:
+    kept = helpful_remedies(history)
+    return kept[-1].scheme if kept else problem.start
+
+
+def is_promising(history: History) -> bool:
+    """Whether the remedied scheme was well within the bound on the samples that steer."""
+    return any(trial.excess <= MARGIN for trial in helpful_remedies(history))
+
+
+def placements(problem: Problem, history: History) -> list[Trial]:
+    """The models that could be delivered, but for the baselines. A retreat that leaves no pair is none."""
+    made = history.at("build" if problem.limits.is_measured else "emulate")
+    made = [trial for trial in made if trial.name not in BASELINES and not trial.failure]
+    return [trial for trial in made if trial.int8_multiplies or trial is made[0]]
+
+
+def failed_judgements(history: History) -> list[Trial]:
+    return [trial for trial in history.at("judge") if not trial.holds and trial.offer.parent not in BASELINES]
+
+
+def aim(history: History) -> float:
+    """The excess that a placement may have on the samples that decide. Each failed judgement lowers it."""
+    aims = [1.0]
+    for judgement in failed_judgements(history):
+        if (judged := history.named(judgement.offer.parent)) and judgement.accuracy:
+            aims.append(MARGIN * judged.excess / max(judgement.accuracy.excess, judgement.accuracy.doubt))
+    return min(aims)
+
+
+def is_accurate(history: History, trial: Trial) -> bool:
+    """As far as is known."""
+    if judgement := history.judgement(trial.name):
+        return judgement.holds
+    if trial.name in BASELINES:
+        return trial.excess <= 1
+    return trial.excess <= aim(history) and len(failed_judgements(history)) < MOST_JUDGEMENTS
+
+
+def first_if_inaccurate(problem: Problem, history: History) -> Trial | None:
+    """The first placement, where a safer one is needed and could still be judged."""
+    made = placements(problem, history)
+    can_go_on = problem.limits.searches and problem.evaluator and len(failed_judgements(history)) < MOST_JUDGEMENTS
+    if not (made and can_go_on) or is_accurate(history, made[0]):
+        return None
+    has_passed = any(_has_passed(history, trial) for trial in made)
+    return None if has_passed else made[0]
+
+
+def has_a_final_build(history: History) -> bool:
+    """Whether a placement was built with full effort since the last judgement."""
+    since = takewhile(lambda trial: trial.offer.stage != "judge", reversed(history.trials))
+    return any(trial.offer.is_thorough and trial.name not in BASELINES for trial in since)
+
+
+def time_of(history: History, name: str) -> Timed:
+    """Clocks drift between races. So it is this engine's latest time, as if FP16 had run as fast as in the last."""
+    races = [trial.times for trial in history.at("build") if trial.times]
+    own = next(times for times in reversed(races) if name in times)
+    drift = races[-1][FP16].latency_ms / own[FP16].latency_ms
+    return Timed(own[name].latency_ms * drift, own[name].noise_ms * drift)
+
+
+def _replaces(history: History, trial: Trial, leader: Trial) -> bool:
+    if trial.offer.stage == "emulate":
+        return (cost(history, trial), trial.excess) < (cost(history, leader), leader.excess)
+    mine, theirs = time_of(history, trial.name), time_of(history, leader.name)
+    return not theirs.beats(mine) if trial.offer.scheme == leader.offer.scheme else mine.beats(theirs)
+
+
+def best(problem: Problem, history: History) -> Trial | None:
+    """The fastest accurate placement. A later one must win by more than the noise, unless it is a better build."""
+    leader = None
+    for trial in placements(problem, history):
+        if _has_passed(history, trial):
+            return trial
+        if is_accurate(history, trial) and (leader is None or _replaces(history, trial, leader)):
+            leader = trial
+    return leader
+
+
+def cost(history: History, trial: Trial) -> float:
+    """Without a GPU, the share of INT8 stands for the speed, or else the number of its multiplies."""
+    if trial.offer.stage == "build":
+        return time_of(history, trial.name).latency_ms
+    return -trial.int8_multiplies * 1e-9 if trial.int8_share is None else -trial.int8_share
+
+
+def front(history: History, trials: Collection[Trial]) -> list[Trial]:
+    """Those that no other beats on both counts, the fastest first."""
+    kept: list[Trial] = []
+    for trial in sorted(trials, key=lambda trial: (cost(history, trial), trial.excess)):
+        if not kept or trial.excess < kept[-1].excess:
+            kept.append(trial)
+    return kept
+
+
+def finalists(problem: Problem, history: History) -> dict[str, Trial]:
+    """The engines of the last race, by the names that they have in it."""
+    found = {name: trial for name in BASELINES if (trial := history.named(name))}
+    if copy := found.get(FP16_COPY):
+        is_better = time_of(history, FP16_COPY).beats(time_of(history, FP16)) or not is_accurate(history, found[FP16])
+        if not (is_better and is_accurate(history, copy)):
+            del found[FP16_COPY]
+    leader = best(problem, history)
+    return found | ({FIXED: leader} if leader else {})
+
+
+def decide(times: Mapping[str, Timed], accurate: Collection[str]) -> tuple[Status, str | None]:
+    """The status and the finalist to deliver: none past the bound or slower than before, and no gain within noise."""
+    floats = [name for name in (FP16, FP16_COPY) if name in accurate]
+    rival = min(floats, key=lambda name: times[name].latency_ms, default=None)
+
+    def beats(name: str, other: str | None) -> bool:
+        return other not in times or times[name].beats(times[other or ""])
+
+    def is_no_slower(name: str) -> bool:
+        return ORIGINAL not in times or not times[ORIGINAL].beats(times[name])
+
+    is_viable = FIXED in accurate and beats(FIXED, rival) and is_no_slower(FIXED)
+    if is_viable and (beats(FIXED, ORIGINAL) or ORIGINAL not in accurate):
+        return "fixed", FIXED
+    if ORIGINAL in accurate and beats(ORIGINAL, rival):
+        return "unchanged", ORIGINAL
+    return ("keep-fp16", rival) if rival and is_no_slower(rival) else ("not-written", None)
+
+
+class Choice(NamedTuple):
+    """`role` is the winner's name in the last race."""
+
+    status: Status
+    winner: Trial | None = None
+    role: str | None = None
+
+
+def _has_passed(history: History, trial: Trial) -> bool:
+    judgement = history.judgement(trial.name)
+    return judgement is not None and judgement.holds
+
+
+def choose(problem: Problem, history: History) -> Choice:
+    """Only what the samples that were kept back have passed."""
+    if not problem.limits.is_measured:
+        leader = best(problem, history)
+        return Choice("fixed", leader) if leader and _has_passed(history, leader) else Choice("not-written")
+    if not (races := history.at("race")):
+        return Choice("not-written")
+    raced = finalists(problem, history)
+    status, role = decide(races[-1].times, [role for role, trial in raced.items() if _has_passed(history, trial)])
+    return Choice(status, raced[role] if role else None, role)

@@ -1,0 +1,145 @@
+"""All that the user asked, checked and resolved once."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from kernelscope.capture.model import Model
+from kernelscope.graph.ir.runtime import Mode
+from kernelscope.graph.net.index import Net
+from kernelscope.graph.passes import examining
+from kernelscope.graph.passes.normalizing import Normalized
+from kernelscope.graph.placement.choices import DROPPED, Choices, Key
+from kernelscope.graph.placement.planning import Plan
+from kernelscope.model.requests import Request
+from kernelscope.model.spellings import Shapes
+from kernelscope.quantize.bound import Bound
+from kernelscope.quantize.evaluator import Evaluator
+from kernelscope.quantize.padding import Padding
+from kernelscope.quantize.quantizer import Quantizer
+from kernelscope.quantize.reference import Reference
+from kernelscope.quantize.scheme import Scheme
+from kernelscope.quantize.sensitivity import Sensitivity
+from kernelscope.quantize.split import Split
+from kernelscope.search.candidates import Candidates
+from kernelscope.toolchain.versions import Release
+
+PROBED_SHARE, FEWEST_PROBED, MOST_PROBED = 25, 2, 8
+"""A probe runs on a few of the samples, so that all probes together take a few passes."""
+FEWEST_PROBES_A_PASS = 16
+PATIENCE_S = 600.0
+"""Without --time-limit, a search that has a model stops improving it after this long."""
+_Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    time_s: float | None = None
+    builds: int = 0
+    """Zero where nothing is measured."""
+    rebuilds: bool = False
+    """Whether trials are built with less effort than the engine that is delivered."""
+    searches: bool = True
+    """False where a saved scheme is applied."""
+
+    @property
+    def is_measured(self) -> bool:
+        return self.builds > 0
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Problem:
+    """What it works out on demand depends only on the model and the data, so it is kept."""
+
+    model: Model
+    normalized: Normalized
+    engines: Request
+    shapes: Shapes
+    is_strongly_typed: bool
+    split: Split
+    bound: Bound
+    enforces_the_bound: bool
+    """False where all that could break it is noise, and no model depends on that."""
+    is_for_timing: bool
+    """Whether new scales come from noise."""
+    limits: Limits
+    start: Scheme
+    kept_float: Choices
+    reference: Reference
+    padding: Padding
+    evaluator: Evaluator | None
+    """None where ONNX Runtime cannot run the model."""
+    quantizer: Quantizer
+    candidates: Candidates
+    mode: Mode
+    scratch: Path
+    _known: dict[Hashable, Any] = field(default_factory=dict)
+
+    @property
+    def release(self) -> Release:
+        return self.normalized.release
+
+    @property
+    def has_data(self) -> bool:
+        return not self.split.steering.is_noise
+
+    @property
+    def samples(self) -> int:
+        return sum(map(len, self.split.every))
+
+    @property
+    def has_pairs_that_build(self) -> bool:
+        is_refused = any(refusal.objection.severity == "refused" for refusal in self.normalized.refusals)
+        return not (self.normalized.is_float or is_refused)
+
+    @property
+    def fp16_in_the_file(self) -> Scheme:
+        floats: Literal["fp16"] | None = "fp16" if self.model.floats == "fp32" else None
+        return Scheme(precision="fp16", floats=floats, spared=self.start.spared)
+
+    @property
+    def plain_fp16(self) -> Scheme:
+        """What the user gets from TensorRT without kernelscope."""
+        return self.fp16_in_the_file if self.is_strongly_typed else Scheme(precision="fp16", spared=self.start.spared)
+
+    @property
+    def as_given(self) -> Scheme:
+        """The nearest that a scheme comes to the model as given: no edit that rounds."""
+        return Scheme(precision=self.start.precision).choosing(
+            {Key("edits", op.name): DROPPED for op in self.normalized.net.ops}
+        )
+
+    def plan(self, scheme: Scheme) -> Plan:
+        return self.quantizer.plan(scheme)
+
+    def net(self, scheme: Scheme) -> Net:
+        return self.quantizer.normalized(scheme).net
+
+    def once(self, key: Hashable, work_out: Callable[[], _Value]) -> _Value:
+        if key not in self._known:
+            self._known[key] = work_out()
+        value: _Value = self._known[key]
+        return value
+
+    @cached_property
+    def own_faults(self) -> set[str]:
+        """What `lint` finds in the model as given, and once its refusals are mended."""
+        return {fault.id for fault in examining.faults(self.normalized.given, self.release)}
+
+    @property
+    def _probed(self) -> int:
+        return min(MOST_PROBED, max(FEWEST_PROBED, self.samples // PROBED_SHARE))
+
+    @property
+    def probes_are_cheap(self) -> bool:
+        """Not on a few samples, or where the model's fixed batch holds much of the data."""
+        return max(self._probed, self.split.steering.fixed_rows or 0) * FEWEST_PROBES_A_PASS <= self.samples
+
+    def sensitivity(self, scheme: Scheme) -> Sensitivity:
+        """Schemes with one float model share it."""
+        evaluator, form, steering = self.evaluator, self.quantizer.normalized(scheme), self.split.steering
+        assert evaluator is not None
+        some, whole = steering.part(0, self._probed), steering if self.has_data else None
+        return self.once(form, lambda: Sensitivity(form.base, some, evaluator, self.mode, self.scratch, whole))

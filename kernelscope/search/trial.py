@@ -1,0 +1,102 @@
+"""What a proposer offers, and what came of it."""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from kernelscope.findings.comparing import LEAST_NOISE
+from kernelscope.quantize.bound import Assessment
+from kernelscope.quantize.scheme import Scheme
+from kernelscope.search.moves import Move, Spent
+
+Stage = Literal["compare", "emulate", "build", "judge", "race"]
+"""
+compare: the scheme runs quickly on the samples that steer.
+emulate: its file runs on the CPU, on the samples that decide.
+build:   its engine is built, timed, traced, and run on the samples that decide.
+judge:   the file or the engine of an earlier trial runs on the samples that were kept back.
+race:    the finalists are timed in turns.
+"""
+FP16, FP16_COPY, ORIGINAL, FIXED = "fp16", "fp16-copy", "original", "fixed"
+"""The names of the baselines, and in the last race of the best placement."""
+BASELINES = (FP16, FP16_COPY, ORIGINAL)
+
+
+class Timed(NamedTuple):
+    latency_ms: float
+    noise_ms: float = 0.0
+
+    def noise_beside(self, other: "Timed") -> float:
+        least = LEAST_NOISE * max(self.latency_ms, other.latency_ms)
+        return max(least, float((self.noise_ms**2 + other.noise_ms**2) ** 0.5))
+
+    def beats(self, other: "Timed") -> bool:
+        return self.latency_ms < other.latency_ms - self.noise_beside(other)
+
+
+class Offer(Struct, frozen=True, kw_only=True):
+    stage: Stage
+    name: str = ""
+    what: str = ""
+    scheme: Scheme | None = None
+    """None is the model as given."""
+    parent: str | None = None
+    """The trial that it builds on, or judges."""
+    beside: tuple[str, ...] = ()
+    """The engines to time with it, besides FP16."""
+    gain_ms: float = 0.0
+    """What it is expected to win."""
+    is_thorough: bool = False
+    """Whether the builder must use its full effort."""
+    builds_after: int = 0
+    """That must still be possible, for it to be of use."""
+    closes: bool = False
+    """Whether an answer needs it, so that it is tried even when the time is up."""
+    step: int = 0
+    """Its place in a sequence of its proposer's."""
+    moves: tuple[Move, ...] = ()
+    proposer: str = ""
+
+
+class Failure(NamedTuple):
+    message: str
+    kind: str | None = None
+    nodes: tuple[str, ...] = ()
+
+
+class Trial(Struct, kw_only=True):
+    offer: Offer
+    failure: Failure | None = None
+    accuracy: Assessment | None = None
+    """None where the outputs could not be compared."""
+    int8_share: float | None = None
+    int8_multiplies: int = 0
+    times: dict[str, Timed] = {}
+    """Of each engine in its race."""
+    spent: list[Spent] = []
+    build_s: float | None = None
+    reused: bool = False
+    error_on_all: float | None = None
+    """Of a judgement: on every sample."""
+    sample_s: float = 0.0
+    """What one sample took to run."""
+    seconds: float = 0.0
+    ended_s: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return self.offer.name
+
+    @property
+    def scheme(self) -> Scheme:
+        assert self.offer.scheme is not None
+        return self.offer.scheme
+
+    @property
+    def excess(self) -> float:
+        """Above 1, the bound is broken."""
+        return self.accuracy.excess if self.accuracy else 0.0
+
+    @property
+    def holds(self) -> bool:
+        return self.failure is None and (self.accuracy is None or self.accuracy.holds)

@@ -1,0 +1,92 @@
+"""Handing the chosen model to the user, with its scheme and, where it was measured, its engine."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from kernelscope.capture import trtexec_command
+from kernelscope.capture.engines import Built
+from kernelscope.graph.ir import files
+from kernelscope.model import commands, options
+from kernelscope.model.fix import Fix
+from kernelscope.model.options import BuilderOptions, ShapeOptions
+from kernelscope.model.requests import FixRequest
+from kernelscope.quantize import scheme_file
+from kernelscope.report import documents
+from kernelscope.search import choosing
+from kernelscope.search.choosing import Choice
+from kernelscope.search.history import History
+from kernelscope.search.problem import Problem
+from kernelscope.search.trial import Trial
+from kernelscope.support.files import copy_atomically, shown_path, write_atomically
+from kernelscope.workflows.fixing import describing, paths, recipes, verdicts, verifying
+
+
+def _choice(problem: Problem, history: History) -> Choice:
+    choice = choosing.choose(problem, history)
+    if choice.winner is None:
+        return choice
+    if problem.is_for_timing or not verdicts.is_checked(problem, history, choice.winner):
+        return Choice("not-written")
+    is_as_given = problem.candidates.of(choice.winner.offer.scheme) is problem.candidates.of(None)
+    return choice._replace(status="unchanged") if is_as_given and not problem.limits.is_measured else choice
+
+
+def _write_model(asked: FixRequest, problem: Problem, winner: Trial, result: Fix) -> None:
+    """The very bytes that were verified, the weights first."""
+    file = problem.candidates.of(winner.offer.scheme).file
+    verified = verifying.verify(problem, file)
+    for weights in verified.weight_files:
+        copy_atomically(weights, files.weights_path(asked.output))
+    copy_atomically(file, asked.output)
+    result.remaining, result.given_error, result.warnings = verified.remaining, verified.given_error, verified.warnings
+
+
+def _write_scheme(asked: FixRequest, problem: Problem, history: History, choice: Choice, result: Fix) -> None:
+    assert choice.winner is not None
+    front = describing.front(problem, history, choice)
+    others = {trial.name: trial.offer.scheme for trial in front if trial.offer.scheme}
+    scheme = choice.winner.offer.scheme or problem.as_given
+    result.scheme = shown_path(scheme_file.path_beside(asked.output))
+    if target := paths.scheme_to_write(asked):
+        write_atomically(
+            target, documents.as_json(msgspec.to_builtins(recipes.to_save(asked, problem, scheme, others)))
+        )
+
+
+def _keep(source: Path | None, target: Path) -> str | None:
+    if source is None:
+        return None
+    copy_atomically(source, target)
+    return shown_path(target)
+
+
+def deliver(
+    asked: FixRequest,
+    problem: Problem,
+    history: History,
+    engines: Mapping[str, Built] | None = None,
+    run_folder: Path = Path(),
+) -> Fix:
+    choice = _choice(problem, history)
+    result = describing.describe(asked, problem, history, choice)
+    if choice.winner:
+        _write_model(asked, problem, choice.winner, result)
+        _write_scheme(asked, problem, history, choice, result)
+        level, timings = None, None
+        if engines:
+            built = engines[choice.winner.name]
+            result.engine = _keep(built.engine, run_folder / paths.ENGINE)
+            result.timing_cache = _keep(built.timing_cache, run_folder / paths.TIMING_CACHE)
+            level, timings = built.optimization_level, run_folder / paths.TIMING_CACHE if built.timing_cache else None
+        written = replace(problem.model, path=asked.output, quantized=result.precision if result.int8_nodes else None)
+        result.build_command = trtexec_command.spell(
+            problem.engines, problem.release, written, problem.shapes, optimization_level=level, timing_cache=timings
+        )
+        to_profile = commands.spell("profile", asked.output, *options.words_of(asked, ShapeOptions, BuilderOptions))
+        result.next_step = result.build_command if engines else to_profile
+    result.verdict = verdicts.verdict(problem, history, result)
+    result.warnings = [*verdicts.warnings(problem, history, result), *result.warnings]
+    return result
