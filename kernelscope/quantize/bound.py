@@ -22,12 +22,14 @@ from kernelscope.support.errors import KernelscopeError
 from kernelscope.support.text import percent
 
 ONE_POINT = 0.01
-UNSCORED_ERROR = 0.10
+UNSCORED_ERROR = 0.05
 """For an output that no metric of the task reads. docs/accuracy.md shows what it costs pretrained models."""
 SCORED_ERROR = 0.30
 """For an output that one reads. It catches what the metric is blind to, such as scores of half the size."""
-HARMLESS_ERROR = 0.05
-"""With errors this small, a drop that was within the bound needs no further evidence."""
+ERROR_ON_NOISE = 0.10
+"""Noise shows only that the edits are sound. Good placements of deep models reach 8% on it."""
+SPREAD_FACTOR, LARGEST_OF_THE_SPREAD = 3.5, 0.5
+"""An error is larger against the spread than against the size. At this factor, a detector loses half a point."""
 LARGEST_ERROR = 0.70
 CHANGED_INDICES = 0.03
 """Where a model gives only labels or indices. About a third of the answers that change are lost."""
@@ -114,6 +116,7 @@ class Bound:
     asked: BoundOptions
     metric: Metric
     has_data: bool = True
+    """False where the samples are noise."""
 
     @property
     def max_drop(self) -> float | None:
@@ -121,18 +124,20 @@ class Bound:
         if self.asked.max_drop is not None:
             return float(self.asked.max_drop)
         is_implied = self.metric.is_the_tasks and (self.metric.needs_labels or self.asked.max_error is None)
-        return ONE_POINT if self.has_data and (self.asked.metric is not None or is_implied) else None
+        is_implied &= self.has_data or self.metric.needs_labels
+        return ONE_POINT if self.asked.metric is not None or is_implied else None
 
     @property
     def max_error(self) -> float:
         """Of an output that no metric of the task reads. It grows with --max-drop, as a drop does with its square."""
         if self.asked.max_error is not None:
             return float(self.asked.max_error)
+        usual = UNSCORED_ERROR if self.has_data else ERROR_ON_NOISE
         if self.max_drop is None or isinstance(self.metric, Custom):
-            return UNSCORED_ERROR
+            return usual
         if isinstance(self.metric, Cosine) and self.asked.metric is not None:
             return min(sqrt(2 * self.max_drop), LARGEST_ERROR)  # the error that such a cosine stands for
-        return min(UNSCORED_ERROR * sqrt(max(self.max_drop / ONE_POINT, 1)), LARGEST_ERROR)
+        return min(usual * sqrt(max(self.max_drop / ONE_POINT, 1)), LARGEST_ERROR)
 
     def _points(self, score: Score) -> float:
         """The bound on the drop, in hundredths of the metric."""
@@ -143,8 +148,9 @@ class Bound:
         has_floats = any(one.is_float for one in tally.distances.values())
         for name, plain in distance.errors(tally.distances, tally.outputs).items():
             limit = scored_limit if name in tally.scored else unscored_limit
+            of_the_spread = max(limit, min(SPREAD_FACTOR * limit, LARGEST_OF_THE_SPREAD))
             seen = tally.distances[name]
-            if name in tally.scored and not (seen.comparable and seen.is_float and tally.errors.get(name)):
+            if name in tally.scored and (name in tally.selected or not seen.comparable):
                 continue  # a selection, which only the metric can judge
             if self.has_data and not has_floats and seen.comparable:
                 changed = seen.differing / seen.values
@@ -154,7 +160,8 @@ class Bound:
             estimates = {"plain": Estimate(squared, squared)} | (tally.errors.get(name, {}) if seen.comparable else {})
             for measure, (mean, upper) in estimates.items():
                 words = _WORDS[measure].format(name, percent(sqrt(mean)) if mean < inf else "infinitely far")
-                yield _Check(_share(mean, limit**2), _share(upper, limit**2), DOUBT**2, words)
+                allowed = limit if measure in ("plain", "sample") else of_the_spread
+                yield _Check(_share(mean, allowed**2), _share(upper, allowed**2), DOUBT**2, words)
 
     def _drop_checks(self, tally: Tally, score: Score, limit: float) -> Iterator[_Check]:
         if expected := self.metric.expected_drop(tally):
@@ -172,7 +179,8 @@ class Bound:
                 yield _Check(shown, shown, DOUBT, f"{self.metric.subject} drops by {self.metric.amount(score.drop)}")
 
     def _harmless_error(self, score: Score) -> float:
-        return min(HARMLESS_ERROR * sqrt(self._points(score)), SCORED_ERROR)
+        """With errors this small, a drop that was within the bound needs no further evidence."""
+        return min(UNSCORED_ERROR * sqrt(self._points(score)), SCORED_ERROR)
 
     def assess(self, tally: Tally) -> Assessment:
         score, expected = self.metric.score(tally), self.metric.expected_drop(tally)

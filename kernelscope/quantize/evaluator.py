@@ -58,7 +58,6 @@ class Evaluator:
     padding: Padding
     scratch: Path
     selected: Collection[str] = ()
-    """The outputs that follow a choice among floats, such as the best boxes. One swap there moves all values."""
     _recordings: dict[Dataset, Recording] = field(default_factory=dict)
     _spreads: dict[tuple[Dataset, str], Spread] = field(default_factory=dict)
 
@@ -94,8 +93,12 @@ class Evaluator:
         with_interval: bool = False,
     ) -> Tally:
         """`against` takes the reference's place. `part_of` is a larger set, which shows how the samples vary."""
-        tally, errors = Tally(outputs=self.outputs, samples=len(dataset)), dict[str, Errors]()
-        whole = part_of or (None if against is not None or dataset.is_noise else dataset)
+        tally, errors = (
+            Tally(outputs=self.outputs, samples=len(dataset), selected=set(self.selected)),
+            dict[str, Errors](),
+        )
+        whole = part_of or (dataset if against is None else None)
+        whole = None if dataset.looks_like_noise else whole
 
         def measure(compared: Compared, name: str) -> None:
             mine, theirs, real = compared.outputs.get(name), compared.reference[name], compared.real.get(name)
@@ -117,8 +120,6 @@ class Evaluator:
 
         self.metric.count(tally, measured(), with_interval=with_interval)
         tally.errors = {name: one.estimates() for name, one in errors.items()}
-        for name in tally.scored.intersection(self.selected):
-            tally.errors[name] = {}
         return tally
 
     def run(self, run: Run, dataset: Dataset, doing: str, *, with_interval: bool = False) -> Tally:

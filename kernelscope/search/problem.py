@@ -141,5 +141,5 @@ class Problem:
         """Schemes with one float model share it."""
         evaluator, form, steering = self.evaluator, self.quantizer.normalized(scheme), self.split.steering
         assert evaluator is not None
-        some, whole = steering.part(0, self._probed), steering if self.has_data else None
-        return self.once(form, lambda: Sensitivity(form.base, some, evaluator, self.mode, self.scratch, whole))
+        some = steering.part(0, self._probed)
+        return self.once(form, lambda: Sensitivity(form.base, some, evaluator, self.mode, self.scratch, steering))

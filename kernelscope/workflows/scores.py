@@ -6,6 +6,7 @@ from kernelscope.graph import wording
 from kernelscope.model.evaluation import Score
 from kernelscope.support.text import count
 
+NOISE_ONLY = "The outputs were compared on noise. Give real samples before you rely on the accuracy."
 _IN_POINTS = ("top1", "agreement")
 
 

@@ -162,7 +162,7 @@ def actions(release="8.6"):
 @pytest.mark.parametrize("product", GELUS)
 def test_for_tensorrt_8_a_gelu_gets_a_tanh_and_patches_a_matmul(product, scaling):
     vision_transformer(product, scaling)
-    assert actions() == ["conv-to-matmul", "gelu-to-tanh", "gelu-to-tanh", "pick-early"]
+    assert actions() == ["gelu-to-tanh", "gelu-to-tanh", "pick-early", "conv-to-matmul"]
     assert not feeders("short.onnx", "Erf") and not feeders("short.onnx", "Conv")
     assert 0 < error_between("model.onnx", "short.onnx") < 5e-4
     assert actions("10") == ["pick-early"]

@@ -67,7 +67,7 @@ def test_the_samples_that_judge_do_nothing_else():
 def test_defaults_without_labels_and_with_few_samples():
     models.classifier()
     result = fixed("model.onnx", calib=models.samples(count=8))
-    assert (result["max_error"], result["max_drop"], result["metric"]["name"]) == (0.1, None, "agreement")
+    assert (result["max_error"], result["max_drop"], result["metric"]["name"]) == (0.05, None, "agreement")
     assert result["output"] and not result["hopeful"] and not result["warnings"]
     with pytest.raises(kernelscope.KernelscopeError, match="one sample, which is too few"):
         fixed("model.onnx", calib=models.samples(count=1))

@@ -17,6 +17,8 @@ from kernelscope.support.errors import KernelscopeError
 MOST_BATCH_ROWS = 8
 MOST_BATCH_VALUES = 1 << 19
 """Of the inputs. Every tensor of a batch is held while its statistics are taken, and larger batches are no faster."""
+SMALLEST_IMAGE_SIDE, UNRELATED = 32, 0.1
+"""Neighbouring pixels that correlate less than this are noise."""
 
 
 @dataclass
@@ -75,6 +77,11 @@ class Dataset:
     def is_of_images(self) -> bool:
         return isinstance(self.fitted[0].chunk.arrays.get(""), ImageFile)
 
+    @cached_property
+    def looks_like_noise(self) -> bool:
+        """Also where the user gave images of white noise. A network averages those away, so nothing tells them apart."""
+        return self.is_noise or any(map(_is_white_noise, self.fitted[0].feed(0).values()))
+
     def part(self, start: int, stop: int | None = None) -> "Dataset":
         return replace(self, samples=self.samples[start:stop])
 
@@ -113,6 +120,16 @@ class Dataset:
             feeds += feeds[:1] * ((self.fixed_rows or 0) - len(feeds))
             stacked = {name: np.concatenate([feed[name] for feed in feeds]) for name in feeds[0]}
             yield Batch(stacked, labels, len(group), len(group))
+
+
+def _is_white_noise(values: Array) -> bool:
+    """In a photograph or a spectrogram, neighbouring pixels are alike along some side."""
+    sides = [axis for axis, size in enumerate(values.shape) if size >= SMALLEST_IMAGE_SIDE]
+    if values.ndim < 4 or len(sides) < 2 or np.count_nonzero(values) < values.size / 2:
+        return False
+    centred = values.astype("f8") - values.mean()
+    likeness = [abs(float(np.vdot(centred, np.roll(centred, 1, axis)))) for axis in sides]
+    return max(likeness) < UNRELATED * float(np.vdot(centred, centred))
 
 
 class UndividedLabels(KernelscopeError):

@@ -24,7 +24,7 @@ ENOUGH_SUPPORT = 16
 """A channel counts once this many values carry its spread. One that is nearly always silent says little."""
 OFFSET_WEIGHT = 1 / 3
 """An error that is the same in every sample leaves their differences whole, so it counts for less."""
-WORST_CHANNEL_WEIGHT = 1 / 5
+WORST_CHANNEL_WEIGHT = 1 / 3
 """One channel may be some times worse than all are allowed to be."""
 CONSTANT_WITHIN = 1e-5
 """Of a value's size. Smaller differences between samples are FP32's rounding."""

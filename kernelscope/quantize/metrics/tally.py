@@ -36,6 +36,8 @@ class Tally(Struct, kw_only=True):
     """Of each float output."""
     scored: set[str] = field(default_factory=set)
     """The outputs that a metric of the task reads."""
+    selected: set[str] = field(default_factory=set)
+    """Those that follow a choice among floats, such as the best boxes. One swap there moves all values."""
     reference: list[float] = field(default_factory=list)
     value: list[float] = field(default_factory=list)
     interval: tuple[float, float] | None = None

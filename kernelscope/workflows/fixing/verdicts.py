@@ -12,7 +12,6 @@ from kernelscope.search.trial import FIXED, FP16, FP16_COPY, ORIGINAL, Trial
 from kernelscope.support.text import count, ms, percent
 from kernelscope.workflows import scores
 
-NOISE_ONLY = "The outputs were compared on noise. Give real samples with --calib before you rely on the accuracy."
 STAYS_FP32 = "A strongly typed build runs the other layers of this model in FP32. Add --fp16 to make them FP16."
 FP8_NOT_TIMED = "FP8's accuracy was checked on the CPU, with the pairs' arithmetic as written. No engine was built."
 NOTABLE_EXCESS = 0.5
@@ -182,8 +181,8 @@ def warnings(problem: Problem, history: History, result: Fix) -> Iterator[str]:
     for trial in history.trials:
         if trial.failure and trial.failure.kind == "out-of-memory":
             yield f"{trial.name} was not tried, because its build ran out of memory."
-    if result.output and not problem.has_data and result.fixed_error is not None:
-        yield NOISE_ONLY
+    if result.output and not problem.bound.has_data and result.fixed_error is not None:
+        yield scores.NOISE_ONLY
     if result.measured:
         yield from _surprises(history, result) if problem.has_data else ()
     elif result.output:
