@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, inf, isnan, sqrt
 from typing import NamedTuple
 
@@ -118,6 +118,13 @@ class Bound:
     has_data: bool = True
     """False where the samples are noise."""
 
+    @classmethod
+    def of(cls, asked: BoundOptions, metric: Metric, *, has_data: bool = True) -> "Bound":
+        """--max-drop bounds the metric that is reported, and never an estimate of another."""
+        if isinstance(metric, Agreement) and asked.max_drop is not None:
+            metric = replace(metric, stands_for_top1=False)
+        return cls(asked, metric, has_data)
+
     @property
     def max_drop(self) -> float | None:
         """None where only the errors are bounded."""
@@ -171,7 +178,8 @@ class Bound:
             )
             upper = expected.mean if is_harmless else expected.upper
             yield _Check(_share(expected.mean, limit), _share(upper, limit), DOUBT, words)
-        if isinstance(self.metric, Agreement) and score.drop is not None and score.interval:
+        is_counted = isinstance(self.metric, Agreement) and not self.metric.stands_for_top1
+        if is_counted and score.drop is not None and score.interval:
             # Counting changed answers is coarse. It overrules the estimate only by more than its own chance.
             chance = (score.interval[1] - score.interval[0]) / 3
             shown = _share(score.drop if chance < limit / 2 else score.drop - chance, limit)

@@ -203,7 +203,7 @@ def evaluate(asked: EvaluateRequest) -> Accuracy:
             )
         own_weights = "The model's own weights may be to blame, so give the float model as --reference. "
         refuse_useless_labels(judge, dataset, "" if asked.reference else own_weights)
-        limits = Bound(asked, judge.metric, has_data=not dataset.looks_like_noise)
+        limits = Bound.of(asked, judge.metric, has_data=not dataset.looks_like_noise)
         result.warnings += [] if limits.has_data else [scores.NOISE_ONLY]
         _conclude(asked, model, limits, limits.assess(judge.tally(dataset, outputs, with_interval=True)), result)
         if asked.by_layer:

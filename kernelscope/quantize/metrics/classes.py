@@ -16,7 +16,7 @@ from kernelscope.quantize.metrics.tally import Decision
 SOFTNESS = 0.3
 """Of the median margin: the width over which a changed answer is smoothed."""
 NEIGHBOURS = 16
-USUAL_TEMPERATURE = 0.85
+USUAL_TEMPERATURE = 0.7
 """Without labels. It is that of a classifier which is about as often right as its scores say."""
 FEWEST_DECIDED = 0.2
 """Where fewer labels than this are the top class or its rival, the labels do not fit the model."""

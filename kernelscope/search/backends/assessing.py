@@ -1,11 +1,10 @@
 """Putting a model's outputs before the bound, whichever runtime gives them. Nothing runs twice."""
 
 from collections.abc import Hashable
-from dataclasses import replace
 
 from msgspec import structs
 
-from kernelscope.quantize.bound import Assessment
+from kernelscope.quantize.bound import Assessment, Bound
 from kernelscope.quantize.data.dataset import Dataset
 from kernelscope.quantize.evaluator import Evaluator, Source
 from kernelscope.quantize.metrics.tally import Tally, error_over
@@ -16,7 +15,7 @@ from kernelscope.search.trial import Offer, Trial
 class Assessor:
     def __init__(self, problem: Problem, evaluator: Evaluator) -> None:
         self._problem, self._evaluator = problem, evaluator
-        self.bound = replace(problem.bound, metric=evaluator.metric)
+        self.bound = Bound.of(problem.bound.asked, evaluator.metric, has_data=problem.bound.has_data)
         self._tallies: dict[tuple[Hashable, Dataset], Tally] = {}
 
     def _tally(self, model: Hashable, outputs: Source, dataset: Dataset) -> Tally:

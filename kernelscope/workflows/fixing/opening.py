@@ -201,7 +201,7 @@ def open_problem(
         shapes=shapes,
         is_strongly_typed=is_typed,
         split=parts,
-        bound=Bound(asked, metric, has_data=not (parts.judging or parts.deciding).looks_like_noise),
+        bound=Bound.of(asked, metric, has_data=not (parts.judging or parts.deciding).looks_like_noise),
         enforces_the_bound=not is_for_timing and bool(given or has_changes or asked.max_error is not None),
         is_for_timing=is_for_timing,
         limits=_limits(asked, machine),
