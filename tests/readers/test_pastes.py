@@ -1,4 +1,4 @@
-"""Prefixes, wrapping, quoting and colour never change a result in silence; nor do the shapes that people post."""
+"""Prefixes, wrapping, quoting and colour never change a result; nor do the shapes that people post."""
 
 import json
 import random
@@ -86,18 +86,15 @@ def test_each_change_alone_is_undone(kind, change):
 
 
 @pytest.mark.parametrize("kind", CLEAN)
-def test_no_mixture_changes_a_result_in_silence(kind):
-    expected, usual_warnings = essence(CLEAN[kind])
-    for seed in range(80):
+def test_no_mixture_changes_a_result_or_a_warning(kind):
+    expected = essence(CLEAN[kind])
+    for seed in range(120):
         chance, lines = random.Random(seed), CLEAN[kind].splitlines()
         changes = chance.sample([prefixed, chance.choice([cut_at_a_width, broken_between_words])], chance.randint(1, 2))
         for change in (*changes, *(last for last in (quoted, coloured) if chance.random() < 0.4)):
             lines = change(lines, chance)
-        try:
-            result, warnings = essence("\n".join(lines) + "\n")
-        except KernelscopeError:
-            continue
-        assert result == expected or warnings != usual_warnings, "\n".join(lines)
+        pasted = "\n".join(lines) + "\n"
+        assert essence(pasted) == expected, pasted
 
 
 @pytest.mark.parametrize(

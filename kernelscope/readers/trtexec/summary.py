@@ -15,8 +15,8 @@ FEWEST_QUERIES = 10
 MEDIAN_ERROR = 1.96 * 1.25
 """Half of a median's 95% interval, in standard deviations, before dividing by the root of the count."""
 _DEVIATIONS = {"percentile(90%)": 1.28, "percentile(95%)": 1.64, "percentile(99%)": 2.33}
-_FIGURE = r"(\d[\d.,]*?\d(?:e[-+]\d+)?|\d) ms"
-_NAMED = re.compile(rf"\b(min|max|mean|median|percentile\(\d+%\))(?: =|:) {_FIGURE}")
+_FIGURE = r"(\d[\d.,]*?\d(?:e[-+]\d+)?|\d) ?ms"
+_NAMED = re.compile(rf"\b(min|max|mean|median|percentile\(\d+%\))(?: ?=|:) ?{_FIGURE}")
 _AVERAGE = re.compile(rf"Average on \d+ runs - GPU latency: {_FIGURE}(?:.*enqueue {_FIGURE})?")
 
 
