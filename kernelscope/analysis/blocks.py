@@ -1,6 +1,6 @@
 """Inside a block that TensorRT compiles as a whole: what work each of its kernels does."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -70,8 +70,15 @@ def pieces(analysis: Analysis, layers: set[int]) -> list[Piece]:
     return found
 
 
-def add_work(analysis: Analysis) -> None:
+def add_contents(analysis: Analysis) -> None:
+    """Each block's time by work and by class."""
+    inside = defaultdict(list)
     for piece in pieces(analysis, blocks) if (blocks := compiled_blocks(analysis)) else ():
-        if piece.cost.layer_index is not None:
-            work = analysis.layers[piece.cost.layer_index].work
-            work[piece.work] = work.get(piece.work, 0) + piece.time_ms
+        inside[piece.cost.layer_index].append(piece)
+    for index in blocks:
+        layer, classes = analysis.layers[index], defaultdict[str, float](float)
+        layer.work = {}
+        for piece in inside[index]:
+            layer.work[piece.work] = layer.work.get(piece.work, 0) + piece.time_ms
+            classes[piece.cost.class_] += piece.time_ms / (layer.time_ms or 1)
+        layer.shares = dict(sorted(classes.items(), key=lambda entry: -entry[1]))

@@ -1,15 +1,28 @@
-"""The best that INT8 could do for an FP16 engine. Generous on purpose: if even this is little, keep FP16."""
+"""The best that INT8 could do for an engine. Generous on purpose: if even this is little, keep FP16."""
 
 from math import prod
 
+from kernelscope.analysis.blocks import compiled_blocks
 from kernelscope.analysis.reformats import converts, places
 from kernelscope.model.results import Analysis, Ceiling, Layer
-from kernelscope.model.vocabulary import HALF_TYPES, MOST_UNSEEN, MOSTLY, MULTIPLY_ROLES, QUANTIZED_TYPES, UNKNOWN
+from kernelscope.model.vocabulary import (
+    CONVERSION_ROLES,
+    HALF_TYPES,
+    MOST_UNSEEN,
+    MOSTLY,
+    MULTIPLY_ROLES,
+    QUANTIZED_TYPES,
+    UNKNOWN,
+)
 from kernelscope.toolchain import gpus
 from kernelscope.toolchain.gpus import FP16_CHANNELS, IMAGE_CHANNELS, INT8_CHANNELS
 
 SHORTEST_KERNEL_MS = 0.001
 """No kernel starts and ends in less, whatever its precision."""
+MOST_DOUBT = 0.03
+"""With more of the time than this in multiplies of unknown precision, no remainder is stated."""
+INT8_RATES = {"fp16": 2, "bf16": 2, "tf32": 4, "fp32": 32}
+"""How many times as fast a GPU multiplies in INT8, at its peak. FP32 runs without tensor cores."""
 
 
 def channels(layer: Layer) -> tuple[int, int] | None:
@@ -46,6 +59,26 @@ def _time_ratio(layer: Layer, operations_per_byte: float | None) -> float:
     return min(1.0, max(padded, bytes_int8) / max(operations, bytes_fp16))
 
 
+def _with_gaps(analysis: Analysis, work: float) -> float:
+    """Launching takes as long in INT8, so a trace's gaps stay. A layer profile has them spread over its rows."""
+    return max(work, analysis.timing.median_ms) if analysis.basis == "trace" and analysis.timing else work
+
+
+def _of_the_remainder(analysis: Analysis, work: float) -> Ceiling | None:
+    """For an INT8 engine: what quantizing its other multiplies could win."""
+    multiplies = [cost for cost in analysis.costs if cost.role in (*MULTIPLY_ROLES, UNKNOWN)]
+    untyped = sum(cost.time_ms for cost in multiplies if cost.precision == UNKNOWN)
+    in_int8 = any(cost.precision == "int8" for cost in multiplies)
+    if not in_int8 or untyped > MOST_DOUBT * work or gpus.has_fast_int8(analysis.setup.device) is False:
+        return None
+    saved = sum(cost.time_ms * (1 - 1 / INT8_RATES.get(cost.precision, 1)) for cost in multiplies)
+    if saved > MOST_DOUBT * work:  # attention may then fuse, and the conversions around the floats go
+        saved += sum(cost.time_ms for cost in analysis.costs if cost.role in ("softmax", *CONVERSION_ROLES))
+    speedup = (whole := _with_gaps(analysis, work)) / (whole - saved)
+    best_ms = analysis.timing.median_ms / speedup if analysis.timing else None
+    return Ceiling(speedup=speedup, best_ms=best_ms, method="float remainder")
+
+
 def ceiling(analysis: Analysis) -> Ceiling | None:
     quantized = any(cost.class_ in QUANTIZED_TYPES or cost.weight_type for cost in analysis.costs)
     work = sum(cost.time_ms for cost in analysis.costs)
@@ -54,8 +87,10 @@ def ceiling(analysis: Analysis) -> Ceiling | None:
         cost.time_ms for cost in analysis.costs if cost.role in MULTIPLY_ROLES and cost.precision in HALF_TYPES
     )
     unclassified = sum(cost.time_ms for cost in analysis.costs if cost.role == UNKNOWN)
+    if work and quantized:
+        return _of_the_remainder(analysis, work)
     # The ratios are INT8's over FP16, so they hold for no other starting point.
-    if not work or quantized or in_half < MOSTLY * multiply or not in_half or unclassified > MOST_UNSEEN * work:
+    if not work or in_half < MOSTLY * multiply or not in_half or unclassified > MOST_UNSEEN * work:
         return None
     latency = analysis.timing.median_ms if analysis.timing else None
     if gpus.has_fast_int8(analysis.setup.device) is False:
@@ -64,15 +99,15 @@ def ceiling(analysis: Analysis) -> Ceiling | None:
     shaped = any(channels(layer) and layer.time_ms for layer in layers)
     if shaped and any(cost.layer_index is not None for cost in analysis.costs):
         balance = gpus.fp16_operations_per_byte(analysis.setup.device)
-        saved = 0.0
-        for layer, place in zip(layers, places(layers), strict=True):
+        opened = compiled_blocks(analysis)
+        saved = sum(c.time_ms for c in analysis.costs if c.layer_index in opened and c.role in MULTIPLY_ROLES) / 2
+        for index, (layer, place) in enumerate(zip(layers, places(layers), strict=True)):
             stays_float = layer.role in ("softmax", "norm", "reduce") or (converts(layer) and place != "interior")
-            if not stays_float:
+            if not stays_float and index not in opened:
                 saved += max(0.0, (layer.time_ms or 0) - SHORTEST_KERNEL_MS) * (1 - _time_ratio(layer, balance))
     else:
         shaped, saved = False, multiply / 2
-    # Launching takes as long in INT8, so a traced engine's gaps stay. A layer profile has them spread over its rows.
-    whole = max(work, analysis.timing.median_ms) if analysis.basis == "trace" and analysis.timing else work
+    whole = _with_gaps(analysis, work)
     speedup = whole / (whole - saved)
     return Ceiling(
         speedup=speedup,

@@ -1,13 +1,15 @@
 """Blaming each conversion layer: between which layers it stands, what it changes, and why it is there."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from kernelscope.analysis.blocks import compiled_blocks
 from kernelscope.model.results import Analysis, Layer, Reformat
-from kernelscope.model.vocabulary import FLOAT_TYPES, MULTIPLY_ROLES, QUANTIZED_TYPES, display
+from kernelscope.model.vocabulary import CONVERSION_ROLES, FLOAT_TYPES, MULTIPLY_ROLES, QUANTIZED_TYPES, display
 from kernelscope.toolchain import naming
 
 Place = Literal["input", "output", "interior"]
+_ONLY_MOVE = CONVERSION_ROLES | {"copy", "other"}
 
 
 def quantizes(layer: Layer) -> bool:
@@ -95,6 +97,37 @@ def _why(layer: Layer, place: Place, change: str, producer: Layer | None, consum
     return "unknown: the input does not give the formats on both sides"
 
 
+def _inside_blocks(analysis: Analysis) -> Iterator[Reformat]:
+    """The kernels that convert inside compiled blocks, with those that ran around their first launch."""
+    opened = compiled_blocks(analysis)
+    order = [piece.cost_index for piece in analysis.timeline if piece.cost_index is not None]
+    first = {index: at for at, index in reversed(list(enumerate(order)))}
+    for index, cost in enumerate(analysis.costs if opened else ()):
+        if cost.class_ == "reformat" and cost.layer_index is not None and cost.layer_index in opened:
+            at = first.get(index)
+            sides = (order[:at][::-1], order[at + 1 :]) if at is not None else ([], [])
+            producer, consumer = (
+                next((near for i in side if (near := analysis.costs[i]).role not in _ONLY_MOVE), None) for side in sides
+            )
+            is_edge = at is not None and not (producer and consumer)
+            why = "a Cast could not be fused into a neighbour"
+            if cost.role == "quantize" and producer and producer.output in FLOAT_TYPES:
+                why = f"the multiply before it writes {display(producer.output)}, so this Q node runs on its own"
+            elif cost.role == "quantize":
+                why = "this Q node could not be fused into a neighbour" if producer else "the input is a float tensor"
+            yield Reformat(
+                layer_index=cost.layer_index,
+                name=cost.kernel or "",
+                time_ms=cost.time_ms,
+                producer=producer.kernel if producer else None,
+                consumer=consumer.kernel if consumer else None,
+                change="type",
+                place="interior" if not is_edge else "output" if producer else "input",
+                why=f"inside a compiled block, {why}",
+                in_block=True,
+            )
+
+
 def blame(analysis: Analysis) -> list[Reformat]:
     layers = analysis.layers
     consumers, where = consumers_of(layers), places(layers)
@@ -116,4 +149,4 @@ def blame(analysis: Analysis) -> list[Reformat]:
                     why=_why(layer, where[index], change, producer, consumer),
                 )
             )
-    return blamed
+    return [*blamed, *_inside_blocks(analysis)]

@@ -1,8 +1,9 @@
 """One trace, of whatever kind, reduced to an analysis without findings."""
 
 from collections import defaultdict
+from functools import cache
 
-from kernelscope.analysis import blocks, layers, reformats, statistics, timeline
+from kernelscope.analysis import blocks, layers, multiplies, neighbours, opportunities, reformats, statistics, timeline
 from kernelscope.analysis.ceiling import ceiling
 from kernelscope.analysis.costs import HIDDEN, MISSING, kernel_costs, kernel_rows
 from kernelscope.analysis.layers import label_fields
@@ -11,7 +12,7 @@ from kernelscope.classify.kernels import Classifier, demangle
 from kernelscope.model.events import Scope
 from kernelscope.model.results import Analysis, ClassTime, Cost, RangeTime
 from kernelscope.model.trace import KernelSum, Trace
-from kernelscope.model.vocabulary import UNKNOWN, Evidence
+from kernelscope.model.vocabulary import MULTIPLY_ROLES, UNKNOWN, UNTYPED_CLASSES, Evidence, class_of
 from kernelscope.support.errors import KernelscopeError
 from kernelscope.support.text import ms, percent
 from kernelscope.toolchain import naming
@@ -56,9 +57,10 @@ def analyze(trace: Trace, classifier: Classifier, scope: Scope) -> Analysis:
     analysis.sources, analysis.deviations, analysis.variant = trace.sources, trace.deviations, trace.variant
     analysis.warnings = [*trace.warnings, *analysis.warnings]
     has_kernel_table = trace.events is not None or trace.kernel_sums is not None
+    neighbours.infer(analysis, classifier, cache(lambda: multiplies.attention_types(trace.structure)))
     for part in (*analysis.engines, analysis):
         _add_totals(part, has_kernel_table)
-        blocks.add_work(part)
+        _add_shares(part, classifier)
     analysis.totals.host_latency_ms = trace.host_latency_ms
     analysis.totals.missing_is_estimated = trace.missing_is_estimated if analysis.totals.missing_share else None
     analysis.warnings += [
@@ -116,7 +118,9 @@ def _add_missing(analysis: Analysis, missing_ms: float) -> None:
 
 
 def _known_share(costs: list[Cost]) -> float:
-    return sum(cost.time_ms for cost in costs if cost.class_ != UNKNOWN) / (sum(cost.time_ms for cost in costs) or 1)
+    return sum(cost.time_ms for cost in costs if cost.class_ not in UNTYPED_CLASSES) / (
+        sum(cost.time_ms for cost in costs) or 1
+    )
 
 
 def _add_layers(analysis: Analysis, trace: Trace, classifier: Classifier) -> None:
@@ -172,11 +176,19 @@ def _add_totals(analysis: Analysis, has_kernel_table: bool) -> None:
             totals.reformat_time_ms = sum(layer.time_ms or 0 for layer in conversions)
     if timing := analysis.timing or (analysis.activity and analysis.activity.span):
         totals.latency_ms, totals.inferences = timing.median_ms, totals.inferences or timing.samples
+
+
+def _add_shares(analysis: Analysis, classifier: Classifier) -> None:
+    """All that follows from the labelled costs."""
+    totals = analysis.totals
+    inferred: dict[str, float] = defaultdict(float)
     by_class: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     roles: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for cost in analysis.costs:
         by_class[cost.class_][cost.unit] += cost.time_ms
         roles[cost.class_][cost.role] += cost.time_ms
+        if cost.role in MULTIPLY_ROLES and cost.is_inferred:
+            inferred[cost.class_] += cost.time_ms
     if whole := sum(cost.time_ms for cost in analysis.costs):
         rows = [
             ClassTime(
@@ -186,6 +198,7 @@ def _add_totals(analysis: Analysis, has_kernel_table: bool) -> None:
                 tensor_core_share=units["tensor_core"] / spent,
                 unknown_unit_share=units[UNKNOWN] / spent,
                 roles={role: time / whole for role, time in sorted(roles[name].items(), key=lambda row: -row[1])},
+                inferred_share=inferred[name] / whole,
             )
             for name, units in by_class.items()
             if (spent := sum(units.values()))
@@ -196,3 +209,20 @@ def _add_totals(analysis: Analysis, has_kernel_table: bool) -> None:
         totals.hidden_share = sum(cost.time_ms for cost in analysis.costs if cost.kernel == HIDDEN) / whole or None
     analysis.reformats = reformats.blame(analysis)
     analysis.ceiling = ceiling(analysis)
+    analysis.opportunities = opportunities.find(analysis, classifier)
+    blocks.add_contents(analysis)
+
+
+def bring_up_to_date(saved: Analysis, classifier: Classifier) -> bool:
+    """Labels an analysis of an earlier release as this one would, so that the two compare. False if none changed."""
+    labels = [row for run in (saved, *saved.engines) for row in (*run.costs, *run.kernels, *run.layers)]
+    untyped = [row for row in labels if row.class_ == UNKNOWN]
+    for row in untyped:
+        row.class_ = class_of(row.precision, row.role)
+        if isinstance(row, Cost) and row.kernel and not row.output:
+            row.output = classifier.label(row.kernel).output
+    neighbours.infer(saved, classifier)
+    if changed := any(row.class_ != UNKNOWN for row in untyped):
+        for part in (*saved.engines, saved):
+            _add_shares(part, classifier)
+    return changed

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelscope.classify.kernels import Classifier, demangle
-from kernelscope.classify.rules import AXES, LayerRule, Rule, Rulebook, read_file, shipped_files
+from kernelscope.classify.rules import AXES, LayerRule, Remedy, Rule, Rulebook, read_file, shipped_files
+from kernelscope.model.vocabulary import UNKNOWN
 from kernelscope.support.errors import KernelscopeError
 from kernelscope.toolchain.rule_files import user_files
 
@@ -37,6 +38,11 @@ def check(given: Sequence[Path]) -> Checked:
         chosen = {rule.file for file in wanted for rule in by_file[file].kernels}
         chosen |= {rule.file for file in wanted for rule in by_file[file].layers}
         result.rules += sum(len(by_file[file].facts) for file in wanted)
+        for remedy in (remedy for file in wanted for remedy in by_file[file].remedies):
+            result.rules += 1
+            result.examples += len(remedy.examples)
+            result.untested += [remedy.place] if remedy.match and not remedy.examples else []
+            result.faults += [f"{remedy.place}: {fault}." for fault in _remedy_faults(classifier, remedy)]
         every: list[Rule | LayerRule] = [*classifier.rules, *classifier.book.layers]
         for index, rule in enumerate(every):
             if rule.file in chosen:
@@ -98,3 +104,13 @@ def _layer_faults(classifier: Classifier, rule: LayerRule) -> list[str]:
         for example, winner in winners.items()
         if not winner or winner.role != rule.role
     ]
+
+
+def _remedy_faults(classifier: Classifier, remedy: Remedy) -> list[str]:
+    faults = []
+    for example in remedy.examples:
+        if not classifier.fits(remedy, example):
+            faults.append(f"the pattern does not match its example {example!r}")
+        elif (role := classifier.label(example).role) not in (*remedy.roles, UNKNOWN):
+            faults.append(f"its example {example!r} has the role {role}, which is not among its roles")
+    return faults

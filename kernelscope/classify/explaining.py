@@ -8,7 +8,7 @@ import msgspec
 
 from kernelscope.classify.kernels import Classifier, demangle
 from kernelscope.model.results import Kernel, Label
-from kernelscope.model.vocabulary import MULTIPLY_ROLES, ROLE_WORDS, UNIT_WORDS, UNKNOWN, display
+from kernelscope.model.vocabulary import MULTIPLY_ROLES, NO_MULTIPLY, ROLE_WORDS, UNIT_WORDS, UNKNOWN, display
 from kernelscope.support.text import ms, printable
 from kernelscope.toolchain.naming import function_name
 
@@ -56,6 +56,10 @@ def explain(name: str, classifier: Classifier) -> Explanation:
     summary += "."
     if label.rule is None:
         summary = "No rule knows this name. It may be an application's own kernel: docs/rules.md shows how to add one."
+    elif label.class_ == NO_MULTIPLY:
+        summary += (
+            " The name does not give the precision. It multiplies no matrices, so tensor cores cannot speed it up."
+        )
     elif label.class_ == UNKNOWN:
         summary += " The name does not give the precision; in a trace, its layer may."
     return Explanation(

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Protocol
 
-from kernelscope.classify.rules import AXES, Axis, LayerRule, Rule, Rulebook, Subject
+from kernelscope.classify.rules import AXES, Axis, LayerRule, Remedy, Rule, Rulebook, Subject
 from kernelscope.classify.sieve import Sieve
 from kernelscope.model.results import Label, RuleNote
 from kernelscope.model.vocabulary import UNKNOWN, Evidence, Role, class_of
@@ -67,7 +67,7 @@ class Classifier:
         # A hash can spell "f16" by chance. Users may want to single out one kernel by its hash.
         return bool(self._compiled(rule, rule.match).search(without_hashes if rule.shipped else name))
 
-    def _compiled(self, rule: Rule | LayerRule, pattern: str) -> _Pattern:
+    def _compiled(self, rule: Rule | LayerRule | Remedy, pattern: str) -> _Pattern:
         if (key := (pattern, rule.shipped)) not in self._patterns:
             if rule.shipped:
                 self._patterns[key] = re.compile(pattern)
@@ -86,6 +86,13 @@ class Classifier:
             )
             self._roles[subject, text] = next(fitting, None)
         return self._roles[subject, text]
+
+    def fits(self, remedy: Remedy, name: str) -> bool:
+        return not remedy.match or bool(self._compiled(remedy, remedy.match).search(name[:LONGEST_NAME]))
+
+    def follows_neighbours(self, name: str) -> bool:
+        """Whether this multiply is known to run in the type of its tensors. A plugin may convert inside."""
+        return bool((rule := self.deciders(name).get("role")) and rule.follows_neighbours)
 
     def notes_on(self, rule_ids: Iterable[str | None]) -> dict[str, RuleNote]:
         used = set(rule_ids)

@@ -39,7 +39,12 @@ def _role_by_contents(info: LayerInfo, classifier: Classifier, operators: Sequen
         return "quantize", evidence
     types = work if info.onnx_nodes else filter(None, [guess(info.name, classifier)])
     rules = [rule for op in types if (rule := classifier.layer_rule("operator", op))]
-    return (min(rules, key=classifier.book.layers.index).role if rules else UNKNOWN), evidence
+    role: Role = min(rules, key=classifier.book.layers.index).role if rules else UNKNOWN
+    # An activation fuses into the multiply before it, so a first node of unknown type may be one.
+    is_fused = len(info.onnx_nodes) > 1 and not info.name.startswith("PWN(")
+    if role == "pointwise" and is_fused and all(operator.node != info.onnx_nodes[0] for operator in operators):
+        return UNKNOWN, evidence
+    return role, evidence
 
 
 def _role(

@@ -1,4 +1,4 @@
-"""The format of the rules for kernels and layers."""
+"""The format of the rules for kernels, layers and remedies."""
 
 import difflib
 from collections.abc import Sequence
@@ -7,10 +7,11 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
-from kernelscope.model.vocabulary import Precision, Role, Unit
+from kernelscope.model.vocabulary import MULTIPLY_ROLES, Precision, Role, Unit
 from kernelscope.support.errors import KernelscopeError
 from kernelscope.toolchain import facts, rule_files
 from kernelscope.toolchain.facts import Row
+from kernelscope.toolchain.versions import Release
 
 Axis = Literal["role", "precision", "unit", "output", "weight_type"]
 AXES: tuple[Axis, ...] = get_args(Axis)
@@ -31,6 +32,7 @@ class RuleSpec(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     output: Precision | None = None
     weight_type: Precision | None = None
     only_roles: list[Role] = []
+    follows_neighbours: bool = False
     why: str = ""
     examples: list[str] = []
 
@@ -73,6 +75,35 @@ class LayerRule(LayerRuleSpec, kw_only=True):
         return f"{self.file}, layer rule {self.id!r}"
 
 
+class RemedySpec(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """What to do about the time in some roles. The other keys narrow it."""
+
+    id: str
+    roles: list[Role]
+    title: str
+    remedy: str
+    match: str = ""
+    versions: list[str] = []
+    quantized: bool | None = None
+    compiled: bool | None = None
+    examples: list[str] = []
+
+
+class Remedy(RemedySpec, kw_only=True):
+    file: str
+    shipped: bool
+
+    def is_for(self, release: Release | None) -> bool:
+        return facts.covers(self.versions, release.version) if release else not self.versions
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}, remedy {self.id!r}"
+
+
+Spec = RuleSpec | LayerRuleSpec | RemedySpec
+
+
 class Rulebook(msgspec.Struct):
     """Rules, in the order in which they are tried."""
 
@@ -81,10 +112,16 @@ class Rulebook(msgspec.Struct):
     node_words: dict[str, str] = {}
     """The operator type that a word in a node's name stands for."""
     facts: list[Row] = []
+    remedies: list[Remedy] = []
 
     def __add__(self, later: "Rulebook") -> "Rulebook":
-        words = later.node_words | self.node_words
-        return Rulebook(self.kernels + later.kernels, self.layers + later.layers, words, self.facts + later.facts)
+        return Rulebook(
+            self.kernels + later.kernels,
+            self.layers + later.layers,
+            later.node_words | self.node_words,
+            self.facts + later.facts,
+            self.remedies + later.remedies,
+        )
 
 
 def shipped_files() -> list[Path]:
@@ -109,6 +146,7 @@ def read_file(path: Path, *, shipped: bool = False) -> tuple[Rulebook, list[str]
     kinds: list[tuple[str, Any, Any, list[Any]]] = [
         ("rule", RuleSpec, Rule, book.kernels),
         ("layer", LayerRuleSpec, LayerRule, book.layers),
+        ("remedy", RemedySpec, Remedy, book.remedies),
     ]
     for key, spec_type, rule_type, rules in kinds:
         seen = set()
@@ -125,7 +163,7 @@ def read_file(path: Path, *, shipped: bool = False) -> tuple[Rulebook, list[str]
     return book, faults
 
 
-def _validated(table: Any, kind: type[RuleSpec | LayerRuleSpec], shipped: bool) -> RuleSpec | LayerRuleSpec:
+def _validated(table: Any, kind: type[Spec], shipped: bool) -> Spec:
     for key, value in table.items() if isinstance(table, dict) else ():
         if key not in kind.__struct_fields__:
             close = difflib.get_close_matches(key, kind.__struct_fields__, 1)
@@ -135,10 +173,16 @@ def _validated(table: Any, kind: type[RuleSpec | LayerRuleSpec], shipped: bool) 
             table[key] = value.strip().lower()
             if table[key] not in get_args(_CHOICES[key]):
                 raise ValueError(f"{key} cannot be {value!r}. Choose from {', '.join(get_args(_CHOICES[key]))}")
-    spec: RuleSpec | LayerRuleSpec = msgspec.convert(table, kind)
+    spec: Spec = msgspec.convert(table, kind)
     if isinstance(spec, LayerRuleSpec):
         if len(spec.patterns) != 1:
             raise ValueError("it needs exactly one pattern. Give type, name or operator")
+    elif isinstance(spec, RemedySpec):
+        facts.covers(spec.versions, None)
+        if not spec.roles or not MULTIPLY_ROLES.isdisjoint(spec.roles):
+            raise ValueError('it is for work outside the multiplies. Give such roles, as in roles = ["norm"]')
+    elif spec.follows_neighbours and spec.role not in MULTIPLY_ROLES:
+        raise ValueError("follows_neighbours is for a multiply. Give the role conv, gemm or attention")
     elif all(getattr(spec, axis) is None for axis in AXES):
         raise ValueError("it decides nothing. Give precision, role, unit, output or weight_type")
     elif spec.only_roles and spec.role:

@@ -16,6 +16,7 @@ class By(str, Enum):
     reformat = "reformat"
     finding = "finding"
     edit = "edit"
+    opportunity = "opportunity"
     class_ = "class"
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 from kernelscope.analysis.nodes import main_node
+from kernelscope.analysis.releases import release_of_run
 from kernelscope.findings.case import Case
 from kernelscope.graph.wording import some
-from kernelscope.model.results import Setup
+from kernelscope.model.results import Analysis, Setup
 from kernelscope.toolchain.versions import Release, release_of
 
 QUANTIZER = "python -m modelopt.onnx.quantization"
@@ -13,6 +14,12 @@ QUANTIZER = "python -m modelopt.onnx.quantization"
 
 def version(setup: Setup) -> Release | None:
     return release_of(setup.tensorrt, rtx=setup.tensorrt_rtx)
+
+
+def keeps_blocks_in_fp32(analysis: Analysis) -> bool:
+    """Whether all between the INT8 multiplies of a compiled block is FP32, whatever the flags."""
+    release = release_of_run(analysis)
+    return bool(release and release.before(10) and not analysis.setup.strongly_typed)
 
 
 def is_strongly_typed(setup: Setup) -> bool | None:

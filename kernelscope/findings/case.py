@@ -144,7 +144,8 @@ class Case:
     def has_qdq(self) -> bool:
         if self.setup.explicit_quantization is not None:
             return self.setup.explicit_quantization
-        return any(quantizes(part) or qdq_nodes(part) for part in self.parts)
+        in_the_model = self.run.analysis.model_faults is not None
+        return in_the_model or any(quantizes(part) or qdq_nodes(part) for part in self.parts)
 
     @cached_property
     def is_tensorrt(self) -> bool:

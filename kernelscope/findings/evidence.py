@@ -6,7 +6,7 @@ from kernelscope.findings.advice import version
 from kernelscope.findings.case import Case, is_newly_sparse, kernels_of
 from kernelscope.model import commands
 from kernelscope.model.results import Analysis, Finding, Setup
-from kernelscope.model.vocabulary import MOST_UNSEEN, MULTIPLY_ROLES, UNKNOWN
+from kernelscope.model.vocabulary import MOST_UNSEEN, MULTIPLY_ROLES, UNKNOWN, UNTYPED_CLASSES
 from kernelscope.support.text import count, ms, percent
 
 TUNING_VARIANTS = 100
@@ -90,7 +90,7 @@ def layer_detail_command(setup: Setup) -> str:
 def no_layer_detail(case: Case) -> Finding | None:
     if case.run.analysis.basis != "layer-profile":
         return None
-    blind = case.where(lambda part: part.class_ == UNKNOWN and part.name != MISSING)
+    blind = case.where(lambda part: part.class_ in UNTYPED_CLASSES and part.name != MISSING)
     if not blind or case.time(blind) < MOST_UNSEEN * case.run.time_in(lambda part: part.name != MISSING):
         return None
     opaque = all(case.parts[index].type for index in blind)

@@ -64,7 +64,7 @@ def reformat_overhead(case: Case) -> Finding | None:
         )
     if case.twin_ms:
         evidence.append(f"The baseline pays {case.amount(case.time(reformats) - cost)} for reformats.")
-    why = {reformat.layer_index: reformat.why for reformat in case.run.analysis.reformats if case.has_layers}
+    why = {row.layer_index: row.why for row in case.run.analysis.reformats if case.has_layers and not row.in_block}
     return case.finding(
         "reformat-overhead",
         "Reformats take the time",

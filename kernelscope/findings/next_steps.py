@@ -9,7 +9,7 @@ from kernelscope.findings.advice import version
 from kernelscope.findings.case import SILENT_SHARE, Case
 from kernelscope.model import commands
 from kernelscope.model.results import Analysis, Finding, Setup, Step
-from kernelscope.model.vocabulary import MULTIPLY_ROLES, UNKNOWN
+from kernelscope.model.vocabulary import MULTIPLY_ROLES, UNKNOWN, UNTYPED_CLASSES
 from kernelscope.support.text import percent
 
 STRANGERS_SHARE = 0.10
@@ -33,7 +33,7 @@ def _has_strangers(analysis: Analysis) -> bool:
 
 def _what_the_layers_lack(analysis: Analysis) -> str:
     working = [layer for layer in analysis.layers if layer.role != "other"]
-    untyped = sum(layer.class_ == UNKNOWN for layer in working)
+    untyped = sum(layer.class_ in UNTYPED_CLASSES for layer in working)
     if untyped == len(working):
         return "Each layer's time and precision are not known."
     return "Each layer's time is not known" + f", nor the precision of {untyped:,} of them" * bool(untyped) + "."

@@ -1,13 +1,15 @@
 """Causes in which layers run in another precision, or on other units, than was meant."""
 
+from kernelscope.analysis.nodes import main_node
 from kernelscope.analysis.reformats import converts, quantizes
 from kernelscope.findings import qdq
-from kernelscope.findings.advice import QUANTIZER, by_typing, costliest_nodes, version
+from kernelscope.findings.advice import QUANTIZER, by_typing, costliest_nodes, keeps_blocks_in_fp32, version
 from kernelscope.findings.case import SILENT_SHARE, Case, is_quantized
 from kernelscope.findings.workload import awkward_shapes, is_grouped, is_stem
 from kernelscope.model import commands
+from kernelscope.model.edits import Edit
 from kernelscope.model.results import Finding
-from kernelscope.model.vocabulary import FULL_TYPES, HALF_TYPES, MOSTLY, MULTIPLY_ROLES, QUANTIZED_TYPES
+from kernelscope.model.vocabulary import FULL_TYPES, HALF_TYPES, MOSTLY, MULTIPLY_ROLES, QUANTIZED_TYPES, display
 from kernelscope.support.text import count, percent
 from kernelscope.toolchain import gpus
 
@@ -107,6 +109,28 @@ def fallback(case: Case) -> list[int]:
     return layers + _reformats_around(case, set(layers))
 
 
+def _quantize_the_remainder(case: Case, multiplies: list[int]) -> list[Edit]:
+    """A compiled block's kernels name no nodes, so there the model says which multiplies lack pairs."""
+    why = "a multiply without pairs on both inputs runs in FP32 or TF32 here"
+    nameless = any(case.run.is_inner(index) for index in multiplies)
+    named = [main_node(case.parts[i]) for i in case.costliest_first(multiplies) if case.parts[i].onnx_nodes]
+    known = {one.node: one for one in case.run.analysis.matrix_multiplies}
+    edits = [
+        Edit(action="add-pair", node=node, input=side, why=why)
+        for node in named
+        if node not in known
+        for side in (0, 1)
+    ]
+    elsewhere = {node for layer in case.parts if not layer.work for node in layer.onnx_nodes}
+    return edits + [
+        Edit(action="add-pair", node=one.node, input=side, tensor=operand.tensor, why=why)
+        for one in known.values()
+        if one.node in named or (nameless and one.node not in elsewhere)
+        for side, operand in enumerate(one.operands)
+        if not operand.quantized
+    ]
+
+
 def fp32_fallback(case: Case) -> Finding | None:
     layers = in_fp32(case)
     against_fp32 = [
@@ -121,12 +145,27 @@ def fp32_fallback(case: Case) -> Finding | None:
     reformats = _reformats_around(case, set(layers))
     cost += case.excess(reformats, fallback=1.0)
     allowed = case.setup.precisions
-    evidence = [f"{count(len(layers), 'layer' if case.has_layers else 'kernel')} in FP32: {case.own_time(layers)}."]
+    multiplies = [index for index in layers if case.parts[index].role in MULTIPLY_ROLES]
+    inner = [index for index in multiplies if case.run.is_inner(index)]
+    noun = "layer" if case.has_layers and not inner else "kernel"
+    evidence = [f"{count(len(layers), noun)} in FP32: {case.own_time(layers)}."]
+    if multiplies:
+        types = " or ".join(sorted({display(case.parts[index].precision) for index in multiplies}))
+        evidence.append(f"Multiplies in {types} take {case.own_time(multiplies)} of that.")
     if reformats:
         evidence.append(f"They need {count(len(reformats), 'reformat')} as well: {case.own_time(reformats)}.")
     in_half = any(HALF_TYPES.intersection((part.precision, part.output)) for part in case.parts)
     both = f"--fp16 as well as --{case.quantized}"
-    if allowed and "fp16" in allowed:
+    edits = []
+    if inner and case.has_qdq and keeps_blocks_in_fp32(case.run.analysis):
+        edits = _quantize_the_remainder(case, multiplies)
+        flags = (
+            "In a compiled block with Q/DQ pairs, this TensorRT runs the other multiplies in FP32 despite --fp16. "
+            "Quantize them too, keep the whole block in FP16, or move to TensorRT 10.9 or later."
+        )
+        flags += f" To have the nodes named, add `{commands.options(model=commands.MODEL)}`." * (not edits)
+    elif allowed and "fp16" in allowed:
+        edits = _quantize_the_remainder(case, multiplies) if case.has_qdq else []
         named = costliest_nodes(case, layers)
         flags = f"FP16 was allowed, so look at what keeps these in FP32: {named}. Quantize them, or their neighbours."
     elif allowed:
@@ -143,8 +182,9 @@ def fp32_fallback(case: Case) -> Finding | None:
         "Layers fall back to FP32",
         cost,
         evidence,
-        by_typing(case.setup, flags, typed),
+        flags if keeps_blocks_in_fp32(case.run.analysis) else by_typing(case.setup, flags, typed),
         [*layers, *reformats],
+        edits=edits,
         always=not (in_half or case.has_qdq) and case.has_layers and case.time(layers) > SILENT_SHARE * case.run.net_ms,
         upper_bound=not case.twin_ms,
     )

@@ -15,7 +15,10 @@ from kernelscope.toolchain import naming
 
 ADDS = frozenset({"Add", "Sum"})
 ACTIVATIONS = (operators.UP_TO_ONE | operators.SHRINKING | {operators.ACTIVATION, "PRelu"}) - {"Softmax"}
-OF_ATTENTION = frozenset({reasons.FLOAT_ATTENTION.id, reasons.INSIDE_ATTENTION.id, reasons.LONG_ATTENTION.id})
+OF_ATTENTION = frozenset(
+    reason.id
+    for reason in (reasons.FLOAT_ATTENTION, reasons.INSIDE_ATTENTION, reasons.LONG_ATTENTION, reasons.HEAD_SIZE)
+)
 OF_SHAPES = frozenset({reasons.PATCH_EMBEDDING.id})
 FARTHEST_REMEDY = 12
 """In layers. Pools, reformats and activations between two multiplies are fewer."""

@@ -1,15 +1,12 @@
 """Causes in transformers: attention that is not one kernel, and activations that left their GEMMs."""
 
-from kernelscope.analysis.nodes import nodes_of_type
-from kernelscope.findings import precision, qdq_edits
-from kernelscope.findings.advice import QUANTIZER, fp16_advice, version
-from kernelscope.findings.case import Case, is_quantized
+from kernelscope.findings import attention_cures, precision
+from kernelscope.findings.case import Case
 from kernelscope.graph import wording
-from kernelscope.graph.placement import reasons
 from kernelscope.model import commands
 from kernelscope.model.edits import Edit
 from kernelscope.model.results import Finding, Layer
-from kernelscope.model.vocabulary import FULL_TYPES, UNKNOWN, display
+from kernelscope.model.vocabulary import UNKNOWN, display
 from kernelscope.support.text import count, percent
 from kernelscope.toolchain import naming
 
@@ -30,47 +27,9 @@ def loose_attention(case: Case) -> list[int]:
     return case.where(lambda part: part.role == "softmax") if lost else []
 
 
-def _edits(case: Case, gemms: list[int]) -> list[Edit]:
-    if (known := qdq_edits.from_the_model(case, qdq_edits.OF_ATTENTION)) is not None:
-        return known
-    nodes = [node for index in gemms for node in nodes_of_type(case.parts[index], ["MatMul"])]
-    why = reasons.FLOAT_ATTENTION.why
-    return [Edit(action="add-pair", node=node, input=side, why=why) for node in nodes for side in (0, 1)]
-
-
-def _cure(case: Case, gemms: list[int]) -> tuple[str, list[Edit]]:
-    """It goes both ways, so it depends on what the two GEMMs ran in."""
-    precisions, release = {case.parts[index].precision for index in gemms}, version(case.setup)
-    is_old = release.before(10) if release else any(naming.is_from_before_10(part.name) for part in case.parts)
-    unrecognised = (
-        "Look between its two MatMuls for a step that TensorRT does not fuse, such as a guard against NaN, or for a "
-        "head size that it has no kernel for."
-    )
-    if not case.is_tensorrt:
-        return "Use the framework's fused attention, such as PyTorch's scaled_dot_product_attention.", []
-    if any(is_quantized(case.parts[index]) for index in gemms):
-        if case.twin and case.baseline.loose_attention:
-            return unrecognised, []
-        keep = f"Keep attention in FP16: remove the Q/DQ pairs from its two MatMuls (`{QUANTIZER} --disable_mha_qdq`)."
-        return (
-            keep if case.twin else f"{keep} That may not be enough. {unrecognised}",
-            qdq_edits.from_the_model(case, qdq_edits.OF_ATTENTION) or [],
-        )
-    add = "add Q/DQ pairs to both inputs of both of its MatMuls"
-    if not precisions or UNKNOWN in precisions:
-        return f"If its MatMuls run in FP32, {fp16_advice(case.setup)} In a Q/DQ model you can instead {add}.", []
-    if not precisions & FULL_TYPES:
-        return unrecognised, []
-    if not (case.quantized and case.has_qdq):
-        return f"TensorRT fuses attention in FP16, but not in FP32: {fp16_advice(case.setup)}", []
-    edits = _edits(case, gemms)
-    quantize = "" if edits else f"{add[0].upper()}{add[1:]}, as `kernelscope fix` does."
-    return quantize if is_old else f"{quantize} Or let them be FP16: {fp16_advice(case.setup)}".strip(), edits
-
-
 def _nodes_in_the_model(case: Case, edits: list[Edit]) -> list[str]:
     """A compiled block's kernels name no nodes. Where some attention is fused, the model does not say which."""
-    edited = list(dict.fromkeys(edit.node for edit in edits if edit.node))
+    edited = list(dict.fromkeys(edit.node for edit in edits if edit.node and edit.action == "add-pair"))
     return edited or ([] if case.run.time_in(_is_fused) else case.run.analysis.attention_nodes or [])
 
 
@@ -93,10 +52,10 @@ def unfused_attention(case: Case) -> Finding | None:
     evidence += ["The baseline runs attention as one kernel."] if fused_ms > 0 else []
     # Fused, it took about as long as one of the two GEMMs.
     cost = case.time(loose) - (fused_ms if fused_ms > 0 and gemms else case.time(gemms) / 2)
-    advice, edits = _cure(case, gemms)
+    advice, edits = attention_cures.cure(case, loose)
     is_nameless = case.is_tensorrt and not any(case.parts[index].onnx_nodes for index in loose)
     nodes = _nodes_in_the_model(case, edits) if is_nameless else []
-    if nodes and not edits:
+    if nodes and not any(edit.node in nodes for edit in edits):
         evidence.append(f"Its nodes are {wording.some(nodes, NODES_OF_ONE_ATTENTION)}.")
     elif is_nameless and case.run.analysis.attention_nodes is None:
         advice += f" To have the nodes named, add `{commands.options(model=commands.MODEL)}`."

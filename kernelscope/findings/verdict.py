@@ -9,7 +9,16 @@ from kernelscope.findings.advice import fp16_advice
 from kernelscope.findings.case import SILENT_SHARE, Case, is_quantized
 from kernelscope.findings.workload import WORTHWHILE_SPEEDUP
 from kernelscope.model.results import Analysis, Failure, Finding, Outcome, Verdict
-from kernelscope.model.vocabulary import FULL_TYPES, MOST_UNSEEN, MOSTLY, UNKNOWN, display
+from kernelscope.model.vocabulary import (
+    FULL_TYPES,
+    MOST_UNSEEN,
+    MOSTLY,
+    MULTIPLY_ROLES,
+    NO_MULTIPLY,
+    UNKNOWN,
+    UNTYPED_CLASSES,
+    display,
+)
 from kernelscope.support.text import count, ms, percent
 from kernelscope.toolchain import gpus
 
@@ -17,6 +26,8 @@ MINOR_SHARE = 0.10
 """A smaller cause is a finding, but does not decide the verdict."""
 CLEAR_GAIN = 1.15
 """Two builds of one model can differ by 5%, so a gain must be well past that to show that quantizing works."""
+LIMITING_SHARE = 0.25
+"""With this much of an engine's time in float work that multiplies nothing, the gain is well short of double."""
 _NAMED_GAINS = {
     "sparse-math": "Sparse GEMMs gained {} ms.",
     "fused-attention": "Attention is now fused, which gained {} ms.",
@@ -33,14 +44,22 @@ def headline(case: Case) -> str:
         return _headline_without_times(analysis)
     if (waiting := case.time(dla_waits(case.parts)) / sum(case.run.part_ms)) > MOSTLY:
         return f"{percent(waiting)} of the time is billed to the reformats that wait for the DLA"
-    if shares.get(UNKNOWN, 0) > MOSTLY:
-        return f"The precision of {percent(shares[UNKNOWN])} of GPU time is unknown"
+    unknown = sum(shares.get(name, 0) for name in UNTYPED_CLASSES)
+    if shares.get(UNKNOWN, 0) > MOSTLY or (unknown > MOSTLY and UNKNOWN in shares and case.quantized_share is None):
+        return f"The precision of {percent(unknown)} of GPU time is unknown"
     shown = [case.quantized] if case.quantized and not _has_narrow_weights(case) else []
-    shown += [name for name in shares if name not in (*shown, UNKNOWN)][: 2 - len(shown)]
+    shown += [name for name in shares if name not in (*shown, *UNTYPED_CLASSES)][: 2 - len(shown)]
+    untyped = [
+        f"{percent(shares[name])} {words}"
+        for name, words in ((NO_MULTIPLY, NO_MULTIPLY), (UNKNOWN, UNKNOWN))
+        if shares.get(name, 0) >= MINOR_SHARE
+    ]
+    if not shown:
+        return f"{percent(shares[NO_MULTIPLY])} of GPU time multiplies no matrices; no precision is known"
     words = [f"in {display(name)}{'s' * (name == 'reformat')}" for name in shown]
     text = f"{percent(shares.get(shown[0], 0))} of GPU time runs {words[0]}"
-    text += "".join(f", {percent(shares[name])} {word}" for name, word in zip(shown[1:], words[1:], strict=True))
-    return text + (f", {percent(shares[UNKNOWN])} unknown" if shares.get(UNKNOWN, 0) >= MINOR_SHARE else "")
+    second = [f"{percent(shares[name])} {word}" for name, word in zip(shown[1:], words[1:], strict=True)]
+    return ", ".join([text, *second, *untyped])
 
 
 def _has_narrow_weights(case: Case) -> bool:
@@ -83,7 +102,7 @@ def _of_a_float_run(case: Case, findings: Sequence[Finding]) -> Verdict:
         return Verdict(status="neutral", text="This is no TensorRT engine, so its use of INT8 is not judged.")
     in_full = case.time(index for index in case.multiplies if case.parts[index].precision in FULL_TYPES)
     text = f"Nothing {'of known precision ' * bool(case.doubtful_ms)}runs in INT8."
-    if case.has_layers and (best := case.run.analysis.ceiling):
+    if case.has_layers and (best := case.run.analysis.ceiling) and best.method != "float remainder":
         text += f" At best it would make this about {best.speedup:.1f}× as fast."
     elif (
         case.is_tensorrt
@@ -95,6 +114,18 @@ def _of_a_float_run(case: Case, findings: Sequence[Finding]) -> Verdict:
     if (major := _major(findings)) and major.id == "unfused-attention":
         return Verdict(status="improvable", text=f"{major.title}. {text}", cause=major.id)
     return Verdict(status="neutral", text=text)
+
+
+def _limit(case: Case, findings: Sequence[Finding]) -> str:
+    """Why an engine with nothing at fault gains less than its multiplies do. One run and two say it alike."""
+    costs = case.run.analysis.costs
+    # Between convolutions, such work runs on INT8 tensors and gains too.
+    rest = sum(c.time_ms for c in costs if c.role not in (*MULTIPLY_ROLES, UNKNOWN) and not is_quantized(c))
+    share = rest / (sum(cost.time_ms for cost in costs) or 1)
+    if share < LIMITING_SHARE:
+        return ""
+    text = f"{percent(share)} of the time is outside the multiplies, which limits the gain."
+    return text if findings else f"Nothing is at fault, but {text}"
 
 
 def of_run(case: Case, findings: Sequence[Finding]) -> Verdict:
@@ -123,9 +154,9 @@ def of_run(case: Case, findings: Sequence[Finding]) -> Verdict:
         return Verdict(
             text="INT8 runs on CUDA cores. That gains only on a GPU without fast FP16: name yours with --gpu."
         )
-    return Verdict(
-        status="healthy", text=f"{word} is working: it runs {percent(share)} of the convolution and GEMM time."
-    )
+    # Only a comparison shows a gain, so one run does not claim that quantizing works.
+    rest = _limit(case, findings) or ("No fault is large." if findings else "Nothing is at fault.")
+    return Verdict(status="healthy", text=f"{word} runs {percent(share)} of the multiply time. {rest}")
 
 
 def _change(case: Case, outcome: Outcome, times: str) -> str:
@@ -173,12 +204,17 @@ def of_pair(case: Case, outcome: Outcome) -> Verdict:
         if not all(map(_knows_its_precision, (case, case.baseline))):
             return Verdict(text=f"{change} The inputs do not say which precision each ran in.")
         return Verdict(status="neutral", text=change)
-    if gains and outcome.speedup >= CLEAR_GAIN and not major and (share is None or share >= MOSTLY):
-        return Verdict(status="healthy", text=f"{case.word} is working: {outcome.speedup:.2f}× as fast, {times}.")
-    because, cause = (f" {major.title}.", major.id) if major else ("", None)
+    is_sound = not major and (share is None or share >= MOSTLY)
+    limit = f" {_limit(case, outcome.findings)}".rstrip() * (is_sound and share is not None)
+    if gains and outcome.speedup >= CLEAR_GAIN and is_sound:
+        text = f"{case.word} is working: {outcome.speedup:.2f}× as fast, {times}.{limit}"
+        return Verdict(status="healthy", text=text)
+    because, cause = (f" {major.title}.", major.id) if major else (limit, None)
     low_ceiling = outcome.ceiling and outcome.ceiling.speedup < WORTHWHILE_SPEEDUP
     if outcome.speedup < CLEAR_GAIN and (low_ceiling or ids & {"no-fast-int8", "little-to-quantize"}):
         return Verdict(status="keep-fp16", text=f"{change} Keep FP16.{because}", cause=cause)
+    if gains and limit:
+        return Verdict(status="healthy", text=change + limit)
     return Verdict(
         status="improvable" if gains else "no-gain" if outcome.within_noise else "slower",
         text=change + because,

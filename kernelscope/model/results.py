@@ -184,6 +184,11 @@ class Label(Struct, kw_only=True):
         """Whether hardware counters gave the precision."""
         return self.evidence.get("precision") == Evidence.COUNTERS
 
+    @property
+    def is_inferred(self) -> bool:
+        """Whether the kernels around it gave the precision."""
+        return self.evidence.get("precision", "").startswith(Evidence.INFERRED.value)
+
 
 class Kernel(Label, kw_only=True):
     """One kernel name in one precision, over the whole input."""
@@ -211,6 +216,8 @@ class Layer(Label, kw_only=True):
     operators: list[Operator] = []
     work: dict[str, float] = {}
     """Of a compiled block in a trace: its time by what its kernels do."""
+    shares: dict[str, float] = {}
+    """Of a compiled block in a trace: each class's share of its time, the largest first."""
 
 
 class Cost(Label, kw_only=True):
@@ -233,6 +240,8 @@ class ClassTime(Struct, kw_only=True):
     unknown_unit_share: float = 0.0
     roles: dict[str, float] = {}
     """The share of all time that each role takes in this class."""
+    inferred_share: float = 0.0
+    """The share of all time that is in this class by inference from the neighbouring kernels."""
 
 
 class RangeTime(Struct, kw_only=True):
@@ -253,7 +262,7 @@ class Slice(Struct, kw_only=True):
 
 
 class Reformat(Struct, kw_only=True):
-    """A conversion layer, and what to blame for it."""
+    """A conversion layer, and what to blame for it. With `in_block`, it is a kernel inside that layer."""
 
     layer_index: int
     name: str
@@ -263,14 +272,49 @@ class Reformat(Struct, kw_only=True):
     change: Literal["type", "layout", "type and layout", "copy", "unknown"]
     place: Literal["input", "output", "interior"]
     why: str
+    in_block: bool = False
 
 
 class Ceiling(Struct, kw_only=True):
-    """An estimate of the best speed-up that INT8 could bring to an engine that does not use it."""
+    """An estimate of the best speed-up that INT8 could bring to an engine, beyond what it has brought."""
 
     speedup: float
     best_ms: float | None
-    method: Literal["operations and bytes", "multiply share", "no fast INT8"]
+    method: Literal["operations and bytes", "multiply share", "no fast INT8", "float remainder"]
+
+
+class Opportunity(Struct, kw_only=True):
+    """A large cost outside the multiplies. It is no fault, and `time_ms` is all of its time, not a saving."""
+
+    id: str
+    title: str
+    time_ms: float
+    share: float
+    remedy: str
+    names: list[str] = []
+    """Its costliest kernels or layers."""
+
+
+class Operand(Struct, kw_only=True):
+    """A tensor that a multiply reads."""
+
+    tensor: str
+    quantized: bool
+
+
+class MatrixMultiply(Struct, kw_only=True):
+    """A MatMul or Gemm of the ONNX model."""
+
+    node: str
+    operands: list[Operand]
+
+
+class AttentionSite(Struct, kw_only=True):
+    """An attention of the ONNX model. A size is null where it is dynamic."""
+
+    multiplies: list[MatrixMultiply]
+    length: int | None = None
+    head_size: int | None = None
 
 
 class Detail(Struct, kw_only=True):
@@ -382,6 +426,7 @@ class Analysis(Struct, kw_only=True):
     timing: Timing | None = None
     activity: Activity | None = None
     ceiling: Ceiling | None = None
+    opportunities: list[Opportunity] = []
     deviations: list[Deviation] = []
     setup: Setup = field(default_factory=Setup)
     sources: list[Source] = []
@@ -394,6 +439,9 @@ class Analysis(Struct, kw_only=True):
     """The slow placements in the quantized ONNX model, where that is known."""
     attention_nodes: list[str] | None = None
     """The MatMuls and softmaxes of the ONNX model's attention, where that model is known."""
+    attention_sites: list[AttentionSite] = []
+    matrix_multiplies: list[MatrixMultiply] = []
+    """Those outside attention. Both lists are of a quantized ONNX model, where that is known."""
     rules: dict[str, RuleNote] = {}
     """The rules that labelled the kernels and tactics, by id."""
 

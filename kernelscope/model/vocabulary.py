@@ -15,7 +15,7 @@ Work = Literal["projections", "attention", "softmax", "norms", "activations", "q
 
 LayerPrecision = Precision | Literal["mixed"]
 """A block that TensorRT compiles as a whole can multiply in several."""
-Class = LayerPrecision | Literal["reformat"]
+Class = LayerPrecision | Literal["reformat", "no-multiply"]
 
 
 class Evidence(str, Enum):
@@ -29,12 +29,15 @@ class Evidence(str, Enum):
     MODEL = "model"
     BUILD_FLAGS = "build-flags"
     LAYER_NAME = "layer-name"
+    INFERRED = "inferred"
 
 
 FROM_LAYER_INFO = frozenset(source.value for source in (Evidence.TACTIC, Evidence.LAYER_TYPE, Evidence.TENSOR_TYPES))
 UNKNOWN: Final = "unknown"
+NO_MULTIPLY: Final = "no-multiply"
 PRECISIONS: dict[str, Precision] = {name: name for name in get_args(Precision)}
-CLASSES: tuple[Class, ...] = (*get_args(Precision), "reformat")
+CLASSES: tuple[Class, ...] = (*get_args(Precision), "reformat", NO_MULTIPLY)
+UNTYPED_CLASSES = frozenset({UNKNOWN, NO_MULTIPLY})
 MULTIPLY_ROLES = frozenset({"conv", "gemm", "attention"})
 CONVERSION_ROLES = frozenset({"reformat", "quantize"})
 QUANTIZED_TYPES = ("int8", "fp8", "int4", "fp4")
@@ -65,7 +68,9 @@ UNIT_WORDS = {"tensor_core": "tensor cores", "cuda_core": "CUDA cores", "dla": "
 
 
 def class_of(precision: LayerPrecision, role: Role) -> Class:
-    return "reformat" if role in CONVERSION_ROLES else precision
+    if role in CONVERSION_ROLES:
+        return "reformat"
+    return NO_MULTIPLY if precision == UNKNOWN and role not in MULTIPLY_ROLES and role != UNKNOWN else precision
 
 
 def display(name: str) -> str:

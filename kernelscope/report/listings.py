@@ -22,7 +22,7 @@ def _with_notes(
 
 def _layers(screen: Screen, analysis: Analysis) -> None:
     layers = phrases.costliest_layers(analysis)
-    notes = [f"{layer.role}, {layer.unit}: {phrases.evidence(layer)}" for layer in layers]
+    notes = [phrases.layer_shares(row) or f"{row.role}, {row.unit}: {phrases.evidence(row)}" for row in layers]
     _with_notes(
         screen, ["ms", "math", "in → out", "layer"], [terminal.layer_row(layer) for layer in layers], "><<", notes
     )
@@ -69,6 +69,10 @@ def _findings(screen: Screen, analysis: Analysis) -> None:
     terminal.every_finding(screen, analysis.findings)
 
 
+def _opportunities(screen: Screen, analysis: Analysis) -> None:
+    terminal.opportunities(screen, analysis, None)
+
+
 _LISTINGS: dict[str, tuple[str, Callable[[Screen, Analysis], None]]] = {
     "layer": ("layers", _layers),
     "kernel": ("kernels", _kernels),
@@ -77,6 +81,7 @@ _LISTINGS: dict[str, tuple[str, Callable[[Screen, Analysis], None]]] = {
     "reformat": ("reformats", _reformats),
     "finding": ("findings", _findings),
     "edit": ("findings", lambda screen, run: terminal.edits(screen, tables.edits_of(run.findings))),
+    "opportunity": ("opportunities", _opportunities),
     "class": ("classes", terminal.classes),
 }
 

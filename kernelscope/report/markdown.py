@@ -56,15 +56,27 @@ def _run(analysis: Analysis) -> list[str]:
         ["class", phrases.time_title(analysis), "share", "on tensor cores"],
         ([display(r.class_), ms(r.time_ms), percent(r.share), phrases.tensor_cores(r)] for r in analysis.classes),
     )
-    lines += _paragraphs(phrases.inside_blocks(analysis), phrases.unknown_work(analysis))
+    lines += _paragraphs(phrases.inside_blocks(analysis), phrases.about_the_classes(analysis))
     if analysis.layers:
         top = phrases.costliest_layers(analysis)[:MOST_ROWS]
-        rows = ([r.name, "" if r.time_ms is None else ms(r.time_ms), display(r.class_), phrases.flow(r)] for r in top)
+        rows = (
+            [
+                r.name,
+                "" if r.time_ms is None else ms(r.time_ms),
+                phrases.layer_shares(r) or display(r.class_),
+                phrases.flow(r),
+            ]
+            for r in top
+        )
         lines += _table(["layer", "ms", "math", "in → out"], rows)
     elif analysis.costs:
         kernels = ([r.name, ms(r.time_ns / 1e6), display(r.class_), r.role] for r in analysis.kernels[:MOST_ROWS])
         lines += _table(["kernel", "total ms", "class", "role"], kernels)
-    return lines + _findings(analysis.findings)
+    lines += _findings(analysis.findings)
+    if analysis.opportunities:
+        listed = [f"- {_text(phrases.opportunity(one))}" for one in analysis.opportunities]
+        lines += [f"### {phrases.OPPORTUNITIES}", "", *listed, ""]
+    return lines
 
 
 def _pair(outcome: Outcome) -> list[str]:

@@ -17,8 +17,9 @@ def annotate(analysis: Analysis, model_path: Path, target: Path) -> None:
         if layer.time_ms != 0:
             time = "" if layer.time_ms is None else f", {ms(layer.time_ms)} ms"
             shared = f" (one layer for {len(layer.onnx_nodes)} nodes)" if len(layer.onnx_nodes) > 1 else ""
+            math = phrases.layer_shares(layer) or display(layer.class_)
             for name in layer.onnx_nodes:
-                notes[name].append(f"kernelscope: {display(layer.class_)}, {phrases.flow(layer)}{time}{shared}")
+                notes[name].append(f"kernelscope: {math}, {phrases.flow(layer)}{time}{shared}")
     model = load(model_path)
     matched = [node for node in model.graph if node.name in notes]
     if not matched:

@@ -14,12 +14,13 @@ from kernelscope.model.results import (
     Finding,
     Label,
     Layer,
+    Opportunity,
     Outcome,
     Step,
     Tensor,
     Verdict,
 )
-from kernelscope.model.vocabulary import UNKNOWN, display
+from kernelscope.model.vocabulary import NO_MULTIPLY, UNKNOWN, display
 from kernelscope.support.text import count, ms, percent, shorten_apart
 
 SMALLEST_SHOWN_MS = 0.00005
@@ -30,6 +31,8 @@ SAME_FIGURE_WITHIN = 0.03
 NOTABLE_SHARE = 0.10
 """Of the time. Below it, a screen does not say what compiled blocks or kernels of unknown precision do."""
 LONGEST_BLOCK_NAME = 140
+LEAST_SHOWN_SPEEDUP = 1.05
+OPPORTUNITIES = "The largest costs outside the multiplies"
 TWO_FIGURES = (
     "A finding estimates all that its layers lose. The table counts each millisecond of the difference once, "
     "so its figure for the same cause can differ."
@@ -141,6 +144,48 @@ def unknown_work(analysis: Analysis) -> str:
     if row is None or row.share < NOTABLE_SHARE or set(row.roles) <= {UNKNOWN} or analysis.totals.hidden_share:
         return ""
     return f"Of unknown precision: {_shares({_DOINGS.get(role, role): share for role, share in row.roles.items()})}."
+
+
+def inferred(analysis: Analysis) -> str:
+    shares = {display(row.class_): row.inferred_share for row in analysis.classes}
+    listed = _shares(shares)
+    return f"Inferred from the neighbouring kernels: {listed}." if listed else ""
+
+
+def no_multiply(analysis: Analysis) -> str:
+    """What that class holds, and the ceiling that it sets."""
+    row = next((row for row in analysis.classes if row.class_ == NO_MULTIPLY), None)
+    if row is None or row.share < NOTABLE_SHARE:
+        return ""
+    listed = _shares({_DOINGS.get(role, role): share for role, share in row.roles.items()})
+    return f"INT8 tensor cores cannot speed up no-multiply time: {listed}. {remainder(analysis)}".strip()
+
+
+def remainder(analysis: Analysis) -> str:
+    best = analysis.ceiling
+    if best is None or best.method != "float remainder":
+        return ""
+    if best.speedup < LEAST_SHOWN_SPEEDUP:
+        return "Quantizing more multiplies would gain little or nothing."
+    return f"With every multiply in INT8, this would at best be about {best.speedup:.1f}× as fast."
+
+
+def about_the_classes(analysis: Analysis) -> str:
+    return " ".join(filter(None, (inferred(analysis), unknown_work(analysis), no_multiply(analysis))))
+
+
+def opportunity(one: Opportunity) -> str:
+    return f"{one.title[:1].upper()}{one.title[1:]}, {percent(one.share)}: {one.remedy}"
+
+
+def layer_class(layer: Layer) -> tuple[str, str]:
+    """The words for a layer's math, and the class whose colour they take. A block goes by its largest share."""
+    name, share = next(iter(layer.shares.items()), (layer.class_, 1.0))
+    return f"{percent(share)} {display(name)}" if len(layer.shares) > 1 else display(name), name
+
+
+def layer_shares(layer: Layer) -> str:
+    return _shares({display(name): share for name, share in layer.shares.items()})
 
 
 def prospect(outcome: Outcome) -> str:

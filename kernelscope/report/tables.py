@@ -20,13 +20,14 @@ _FINDING = ("id", "title", "cost_ms", "share", "upper_bound", "evidence", "fix",
 _EDIT = ("finding", *Edit.__struct_fields__)
 OF_A_RUN = {
     "class": ("classes", ("class", "time_ms", "share", "tensor_core_share")),
-    "layer": ("layers", ("name", "time_ms", *_LABEL, "type", "types", "tactic", "onnx_nodes", "kernels")),
+    "layer": ("layers", ("name", "time_ms", *_LABEL, "type", "types", "tactic", "onnx_nodes", "kernels", "shares")),
     "kernel": ("kernels", ("name", "count", "time_ns", *_LABEL)),
     "role": ("costs", ("role", "time_ms", "share", "classes", "evidence")),
     "range": ("ranges", ("name", "count", "time_ns", "class")),
     "reformat": ("reformats", ("name", "time_ms", "producer", "consumer", "change", "place", "why")),
     "finding": ("findings", _FINDING),
     "edit": ("findings", _EDIT),
+    "opportunity": ("opportunities", ("id", "title", "time_ms", "share", "remedy", "names")),
 }
 _GROUP = ("name", "baseline_ms", "candidate_ms")
 OF_A_PAIR = {
@@ -84,7 +85,7 @@ def _flat(entry: Any) -> dict[str, Any]:
     if isinstance(entry, Label):
         row["evidence"] = phrases.evidence(entry)
     if "inputs" in row:
-        row["types"] = phrases.flow(entry)
+        row["types"], row["shares"] = phrases.flow(entry), phrases.layer_shares(entry)
     return row
 
 

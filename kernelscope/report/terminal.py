@@ -11,6 +11,7 @@ from kernelscope.support.text import count, ms, percent
 
 SCREEN_LINES = 24
 FEWEST_ROWS, MOST_ROWS = 2, 8
+MOST_OPPORTUNITIES = 2
 
 
 def classes(screen: Screen, analysis: Analysis) -> None:
@@ -30,7 +31,7 @@ def classes(screen: Screen, analysis: Analysis) -> None:
 
 def layer_row(layer: Layer) -> list[str | Cell]:
     time = "" if layer.time_ms is None else ms(layer.time_ms)
-    return [time, coloured(display(layer.class_), layer.class_), phrases.flow(layer), layer.name]
+    return [time, coloured(*phrases.layer_class(layer)), phrases.flow(layer), layer.name]
 
 
 def _costliest(screen: Screen, analysis: Analysis, rows: int) -> None:
@@ -104,29 +105,37 @@ def overview(screen: Screen, analysis: Analysis) -> None:
     screen.blank()
     classes(screen, analysis)
     screen.paragraph(phrases.inside_blocks(analysis))
-    screen.paragraph(phrases.unknown_work(analysis))
+    screen.paragraph(phrases.about_the_classes(analysis))
 
 
-def _judgement(screen: Screen, analysis: Analysis) -> None:
+def opportunities(screen: Screen, analysis: Analysis, most: int | None = MOST_OPPORTUNITIES) -> None:
+    screen.paragraph(f"{phrases.OPPORTUNITIES}:" * bool(analysis.opportunities))
+    for one in analysis.opportunities[:most]:
+        screen.paragraph(phrases.opportunity(one), indent="- ")
+
+
+def _judgement(screen: Screen, analysis: Analysis, tips: int) -> None:
     shown = phrases.leading(analysis.findings, analysis.verdict)
     if shown is None or analysis.verdict.text != f"{shown.title}.":
         screen.paragraph(analysis.verdict.text, BOLD)
     findings(screen, analysis.findings, shown)
+    if shown is None:
+        opportunities(screen, analysis, tips)
 
 
 def report(screen: Screen, analysis: Analysis, *, verdict: bool = True, invocation: str | None = None) -> None:
     """Fits one screen where it can: the table of layers gives way. With `invocation`, it ends in the next command."""
-    above, below = screen.fresh(), screen.fresh()
+    above = screen.fresh()
     overview(above, analysis)
     above.blank()
-    if verdict:
-        _judgement(below, analysis)
-    for rows in range(MOST_ROWS, FEWEST_ROWS - 1, -1):
+    sizes = [(rows, MOST_OPPORTUNITIES) for rows in range(MOST_ROWS, FEWEST_ROWS - 1, -1)]
+    for rows, tips in [*sizes, (FEWEST_ROWS, 1)]:
         page = screen.fresh()
         page.lines += above.lines
         _costliest(page, analysis, rows)
         page.blank()
-        page.lines += below.lines
+        if verdict:
+            _judgement(page, analysis, tips)
         if invocation:  # its plain words depend on the rows that are shown
             ending(page, analysis.next_command, invocation)
         if len(page.lines) <= SCREEN_LINES:

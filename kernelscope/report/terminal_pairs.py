@@ -69,6 +69,8 @@ def comparison(screen: Screen, outcome: Outcome, candidate: Analysis) -> None:
     screen.blank()
     terminal.findings(screen, outcome.findings, phrases.leading(outcome.findings, outcome.verdict), outcome)
     screen.paragraph(phrases.two_figures(outcome), DIM)
+    if outcome.tested and phrases.leading(outcome.findings, outcome.verdict) is None:
+        terminal.opportunities(screen, candidate)
     screen.blank()
     screen.paragraph(phrases.prospect(outcome))
     if accuracy := phrases.accuracy(candidate):

@@ -69,11 +69,15 @@ class Row(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
         return bool(self.attributes or self.outputs or self.floats)
 
     def covers(self, version: Version | None) -> bool:
-        """None stands for TensorRT-RTX."""
-        spans = [_span(text) for text in self.versions]
-        return not spans or any(
-            span[0] <= version <= span[1] if span and version else not (span or version) for span in spans
-        )
+        return covers(self.versions, version)
+
+
+def covers(versions: Sequence[str], version: Version | None) -> bool:
+    """None stands for TensorRT-RTX. An empty list covers every release."""
+    spans = [_span(text) for text in versions]
+    return not spans or any(
+        span[0] <= version <= span[1] if span and version else not (span or version) for span in spans
+    )
 
 
 def _span(text: str) -> tuple[Version, Version] | None:

@@ -11,6 +11,7 @@ COPY_ORIGINS = ("CONCAT", "SLICE")
 _MYELIN_SUFFIX = re.compile(r"_myl(\d{1,9})_\d+$")
 _INSERTED = re.compile(r"^Reformatting CopyNode|reformatter \d+$| (?:copy|finish|(?:to|from) nvm)$")
 _OPAQUE_TYPES = frozenset({"myelin", "dla", "dlanative"})
+_MOVES = r"(?:Resh?|Tran?|Move?|Slic?|Conc?|Repl?)*"
 _OWN_KERNEL = re.compile(r"(?:^|_)trt(?:_|$)|^__myl|generatedNativePointwise|genericReformat")
 
 
@@ -143,6 +144,20 @@ def is_sparse(kernel: str) -> bool:
 
 def is_gelu(name: str) -> bool:
     return is_generated(name) and "Erf" in name
+
+
+def casts(kernel: str) -> bool:
+    return is_generated(kernel) and "Cas" in kernel
+
+
+def casts_and_scales(kernel: str) -> bool:
+    """A generated kernel that begins as a DequantizeLinear does."""
+    return bool(re.match(rf"__myl_(?:bb\d+_\d+_)?{_MOVES}Cast?Mul", kernel))
+
+
+def scales_and_casts(kernel: str) -> bool:
+    """A generated kernel that ends as a quantization to FP8 does. Version 8 has no FP8."""
+    return bool(re.match(rf"__myl_[A-Za-z]*MulCast?{_MOVES}(?:_|$)", kernel))
 
 
 def is_clone(name: str) -> bool:

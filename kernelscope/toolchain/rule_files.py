@@ -1,4 +1,4 @@
-"""Where rule files are found, and how one is read. They hold rules for kernels and layers, and TensorRT's facts."""
+"""Where rule files are found, and how one is read. They hold rules of several kinds, and TensorRT's facts."""
 
 import re
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from kernelscope.support.text import decode
 
 PROJECT_FOLDER = Path(".kernelscope/rules")
 LARGEST_FILE_BYTES = 4 << 20
+_SECTIONS = {"rule": list, "layer": list, "remedy": list, "error": list, "fact": list, "node-words": dict}
 
 
 def shipped_folder() -> Path:
@@ -49,7 +50,7 @@ def read(path: Path, shown: str, *, shipped: bool) -> dict[str, Any]:
             f"{shown} is not valid TOML: {error}. Write patterns in straight single quotes: match = '\\d+'."
         ) from None
     for key, value in document.items():
-        if not isinstance(value, {"rule": list, "layer": list, "fact": list, "node-words": dict}.get(key, ())):
+        if not isinstance(value, _SECTIONS.get(key, ())):
             shown_key = f"[{key}]" if isinstance(value, dict) else key
             raise KernelscopeError(
                 f"{shown} has the unknown key {shown_key!r}. Start each rule with the line [[rule]]."

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kernelscope.support.errors import KernelscopeError
 from kernelscope.toolchain import facts
-from kernelscope.toolchain.facts import LAST_MINOR, Facts, Features
+from kernelscope.toolchain.facts import LAST_MINOR, Facts, Features, Version
 
 _DISTRIBUTIONS = ("tensorrt", "tensorrt_rtx")
 _BUILDS = ("", "_bindings", *(f"_cu{cuda}{part}" for cuda in (13, 12, 11) for part in ("", "_bindings")))
@@ -39,8 +39,13 @@ class Release(NamedTuple):
         return self.features.always_strongly_typed
 
     @property
+    def version(self) -> Version | None:
+        """As rule files count them."""
+        return None if self.rtx else (self.major, self.minor)
+
+    @property
     def facts(self) -> Facts:
-        return facts.load(None if self.rtx else (self.major, self.minor), self.rules)
+        return facts.load(self.version, self.rules)
 
     @property
     def features(self) -> Features:

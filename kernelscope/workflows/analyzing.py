@@ -124,6 +124,9 @@ def _completed(saved: Analysis, classifier: Classifier) -> Analysis:
     """With what the release that saved it did not yet work out."""
     for layer in (layer for run in (saved, *saved.engines) for layer in run.layers if not layer.operators):
         layer.operators = operators_of(LayerInfo(name=layer.name, onnx_nodes=layer.onnx_nodes), classifier, {})
+    if single.bring_up_to_date(saved, classifier):
+        for run in (run for run in (saved, *saved.engines) if run.costs):
+            run.headline = verdict.headline(_alone(run))
     for run in (run for run in (saved, *saved.engines) if run.next_command is None):
         _add_next_steps(run, _alone(run), Options())
     sweep.conclude(saved)
@@ -138,7 +141,7 @@ def _analyzed(trace: Trace, given: Structure | None, classifier: Classifier, opt
     _add_what_the_user_knows(trace, options)
     analysis = single.analyze(trace, classifier, options.scope)
     if trace.structure:
-        models.attach(analysis, trace.structure, options.model if trace.structure is given else None)
+        models.attach(analysis, trace.structure, options.model if trace.structure is given else None, options.rules)
     return _judged(analysis, options)
 
 
@@ -156,6 +159,7 @@ def _judged(analysis: Analysis, options: Options) -> Analysis:
         case = _alone(part)
         part.findings = catalogue.find(case)
         part.headline, part.verdict = verdict.headline(case), verdict.of_run(case, part.findings)
+        part.opportunities *= case.is_tensorrt and catalogue.sees_the_engine(case, part.findings)
         part.next_step = next_steps.next_step(part)
         _add_next_steps(part, case, options)
         part.warnings = [without_home_folders(warning) for warning in part.warnings]

@@ -9,7 +9,7 @@ from msgspec import Struct
 from kernelscope.findings import needs
 from kernelscope.findings.comparing import noise_floor
 from kernelscope.model.results import SCHEMA_VERSION, Analysis, Comparison, Cost, Mismatch
-from kernelscope.model.vocabulary import CLASSES, UNKNOWN, display
+from kernelscope.model.vocabulary import CLASSES, NO_MULTIPLY, PRECISIONS, UNKNOWN, UNTYPED_CLASSES, display
 from kernelscope.support.text import ms
 
 MOST_BLAMED = 5
@@ -98,9 +98,10 @@ def _share(run: Analysis, test: Callable[[Cost], bool]) -> float:
 
 
 def _doubt(run: Analysis, name: str) -> float:
-    """The share that may be this class or role too. A kernel with a role is no reformat, whatever its precision."""
-    by_role = name == "reformat" or name not in CLASSES
-    return _share(run, lambda cost: name != UNKNOWN == (cost.role if by_role else cost.class_))
+    """The share that may be this class or role too. A norm of unknown precision may be FP32, but is no reformat."""
+    if name in PRECISIONS:
+        return _share(run, lambda cost: name != UNKNOWN and cost.class_ in UNTYPED_CLASSES)
+    return _share(run, lambda cost: cost.role == UNKNOWN and (name != NO_MULTIPLY or cost.class_ == UNKNOWN))
 
 
 def _costliest(run: Analysis, name: str, *, inside: bool) -> list[str]:

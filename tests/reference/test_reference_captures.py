@@ -142,7 +142,9 @@ def test_missing_residual_qdq_is_found_and_priced():
 )
 def test_healthy_pairs_are_left_in_peace(baseline, candidate):
     pair = compare(PUBLIC / baseline, PUBLIC / candidate)
-    assert pair.verdict.status == "healthy" and pair.verdict.text.startswith("INT8 is working")
+    assert pair.verdict.status == "healthy" and pair.verdict.text.startswith(
+        "INT8 is working" if pair.speedup else "INT8 runs 100%"
+    )
     assert all(found.share <= 0.10 for found in (*pair.findings, *pair.candidate.findings))
     if "csv" in baseline:
         assert pair.delta_ms is None and not pair.causes and pair.classes and pair.roles

@@ -33,9 +33,9 @@ def test_well_quantized_berts_raise_no_alarm(placement):
     assert ids(analyze(engine)) == ids(compare(ENGINES / "bert-fp16", engine)) == []
 
 
-def test_the_screen_says_what_the_time_of_unknown_precision_does(run):
+def test_the_screen_says_what_the_time_outside_the_multiplies_does(run):
     shown = " ".join(run("analyze", ENGINES / "bert-inputs").out.split())
-    assert "Of unknown precision: norms" in shown and "In compiled blocks: projections" in shown
+    assert "no-multiply time: norms" in shown and "In compiled blocks: projections" in shown
 
 
 def test_a_patch_embedding_is_left_in_float():
@@ -103,19 +103,32 @@ def test_nearly_all_of_the_time_has_a_role(path):
 
 
 @pytest.mark.parametrize("name", COUNTED)
-def test_no_label_contradicts_the_counters_and_with_them_none_is_unknown(name):
+def test_the_labels_are_those_of_the_counters_with_them_and_without(name):
     engine, expected = MODELS / CASES[name]["engine"], CASES[name]["expect"]["tensor_math"]
-    for paths, allowed in (([engine], {UNKNOWN}), ([engine, MODELS / CASES[name]["counters"]], set())):
+    for paths in ([engine], [engine, MODELS / CASES[name]["counters"]]):
         result = analyze(*paths)
         labelled = [kernel for kernel in result.kernels if kernel.name in expected]
         assert len(labelled) == len(expected) and not result.engines
-        assert all(kernel.precision in {expected[kernel.name], *allowed} for kernel in labelled)
+        assert all(kernel.precision == expected[kernel.name] for kernel in labelled)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        *(ENGINES / f"bert-{name}" for name in ("bmm", "calibrated", "fp16", "inputs", "kernelscope", "modelopt")),
+        *(MODELS / "timm-vit-run" / name for name in ("fp16", "int8")),
+        VIT_L / "dense.sqlite.xz",
+    ],
+    ids=lambda path: f"{path.parent.name}/{path.name}",
+)
+def test_no_time_in_a_transformer_is_unknown(path):
+    assert UNKNOWN not in {row.class_ for row in analyze(path).classes}
 
 
 def test_counters_of_another_engine_label_nothing():
     result = analyze(ENGINES / "bert-bmm", MODELS / "counters/bert-fp16.csv.xz")
     assert "counted kernels are in the trace" in " ".join(result.engines[1].warnings)
-    assert {kernel.precision for kernel in result.engines[0].kernels if kernel.name.startswith("mha")} == {UNKNOWN}
+    assert not any(kernel.is_counted for kernel in result.engines[0].kernels)
 
 
 def test_a_missing_fp16_flag_is_said_and_concat_copies_convert_nothing():

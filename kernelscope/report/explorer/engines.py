@@ -95,6 +95,7 @@ def _layer_facts(layer: Layer, conversion: str | None) -> list[tuple[str, str]]:
     return data.facts(
         ("does", ", on ".join(filter(None, (ROLE_WORDS[layer.role], UNIT_WORDS.get(layer.unit))))),
         ("in plain words", glossary.sentences(layer.name)),
+        ("by class", phrases.layer_shares(layer)),
         ("inside", ", ".join(f"{name} {percent(spent / (layer.time_ms or 1))}" for name, spent in work)),
         ("why it is there", conversion),
         ("ONNX nodes", ", ".join(layer.onnx_nodes)),
@@ -129,13 +130,13 @@ def explorer(run: Analysis, id: str, findings: Mapping[str, Finding], most: int)
         if (kernel := kernel_of(cost)) is not None:
             calls = f", {count(round(cost.calls), 'call')}" if cost.calls and round(cost.calls) > 1 else ""
             kernels_in[cost.layer_index].append((kernel, f"{ms(cost.time_ms)} ms{calls}"))
-    conversions = {reformat.layer_index: reformat.why for reformat in run.reformats}
+    conversions = {reformat.layer_index: reformat.why for reformat in run.reformats if not reformat.in_block}
     ranked = sorted(range(len(run.layers)), key=lambda index: (index not in marks, -(run.layers[index].time_ms or 0)))
     items = [
         Item(
             index=index, name=plain(layer.name), op=plain(_operator(layer)), ms=layer.time_ms or 0,
-            time="" if layer.time_ms is None else ms(layer.time_ms), colour=palette.known(layer.class_),
-            kind=display(layer.class_), role=layer.role, flow=plain(phrases.flow(layer)),
+            time="" if layer.time_ms is None else ms(layer.time_ms), colour=palette.known(colour),
+            kind=plain(kind), role=layer.role, flow=plain(phrases.flow(layer)),
             carries=palette.known(layer.outputs[0].dtype if layer.outputs else layer.output or ""),
             producers=layer.producers, marks=marks.get(index, []), kernels=kernels_in.get(index, []),
             aliases=data.aliases(
@@ -146,6 +147,7 @@ def explorer(run: Analysis, id: str, findings: Mapping[str, Finding], most: int)
             ruling=rulings.of(layer.tactic, None if layer.kernels else layer.rule),
         )
         for index, layer in ((index, run.layers[index]) for index in data.kept(ranked, most))
+        for kind, colour in [phrases.layer_class(layer)]
     ]  # fmt: skip
     kernels = [_kernel(index, kernel, rulings) for index, kernel in enumerate(run.kernels[:most])]
     every_bar = lanes.bars(run)

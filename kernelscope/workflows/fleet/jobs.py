@@ -36,6 +36,7 @@ class Row(Struct, kw_only=True):
     fp32_share: float | None = None
     reformat_share: float | None = None
     unknown_share: float | None = None
+    no_multiply_share: float | None = None
     verdict: str | None = None
     finding: str | None = None
     outlier: str | None = None
@@ -146,6 +147,7 @@ def _row(name: str, analysis: Analysis, one_of_several: bool) -> Row:
         fp32_share=share("fp32", "tf32"),
         reformat_share=share("reformat"),
         unknown_share=share("unknown"),
+        no_multiply_share=share("no-multiply"),
         verdict=analysis.verdict.status,
         finding=analysis.findings[0].id if analysis.findings else None,
     )
