@@ -12,7 +12,7 @@ import pytest
 from tests.conftest import DATA, SAMPLES, analyze, finding
 from tests.synthetic import write
 
-PASTED, STRESS, REPORTS = (DATA / "faults" / name for name in ("pasted", "stress", "reports"))
+PASTED, STRESS, REPORTS, POSTS = (DATA / "faults" / name for name in ("pasted", "stress", "reports", "posts"))
 FP16, INT8 = SAMPLES / "slow-pair/fp16", SAMPLES / "slow-pair/int8"
 
 
@@ -32,10 +32,17 @@ def picked(value, key="", *rest):
     return picked(value[int(key) if key.isdigit() else key], *rest) if key else value
 
 
-@pytest.mark.parametrize("case", json.loads((REPORTS / "cases.json").read_text()), ids=lambda case: case["name"])
-def test_the_gate_and_excerpts(run, monkeypatch, case):
+@pytest.mark.parametrize(
+    ("folder", "case"),
+    [
+        pytest.param(folder, case, id=case["name"])
+        for folder in (REPORTS, POSTS)
+        for case in json.loads((folder / "cases.json").read_text())
+    ],
+)
+def test_the_gate_excerpts_and_failed_builds(run, monkeypatch, folder, case):
     """Of the answers that a case accepts, kernelscope gives the first."""
-    monkeypatch.chdir(REPORTS)
+    monkeypatch.chdir(folder)
     ran, right = run(*case["args"]), case["right"][0]
     said = " ".join((ran.out + ran.err).lower().split())
     assert ran.status in right["exit"]

@@ -55,6 +55,8 @@ def analyze(trace: Trace, classifier: Classifier, scope: Scope) -> Analysis:
         analysis.warnings.append("The engine ran slower when timed than when traced: the GPU was shared or throttled.")
     analysis.totals.inferences = analysis.totals.inferences or trace.profiled_inferences
     analysis.sources, analysis.deviations, analysis.variant = trace.sources, trace.deviations, trace.variant
+    analysis.messages, analysis.served = trace.messages, trace.served
+    analysis.totals.scale_count = len(trace.scales) or None
     analysis.warnings = [*trace.warnings, *analysis.warnings]
     has_kernel_table = trace.events is not None or trace.kernel_sums is not None
     neighbours.infer(analysis, classifier, cache(lambda: multiplies.attention_types(trace.structure)))

@@ -1,4 +1,4 @@
-"""The worker's failures as values. TensorRT's words are read here, and nowhere else."""
+"""The worker's failures as values. TensorRT's words are explained by the rules that `analyze` uses."""
 
 import errno
 import re
@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from typing import Literal
 
 from kernelscope.capture.worker.jobs import Complaint
+from kernelscope.model.results import WHOSE_WORDS
 from kernelscope.support.errors import KernelscopeError, MissingRequirement
+from kernelscope.toolchain import message_rules, messages
 
 Kind = Literal[
     "out-of-memory", "refused-by-parser", "no-kernel", "shape-outside-profile", "crash", "disk-full", "other"
@@ -48,12 +50,22 @@ class RunError(KernelscopeError):
         self.kind = kind
 
 
-def from_worker(complaint: Complaint, *, crashed: bool = False) -> KernelscopeError:
+def explained(logged: str) -> str | None:
+    """What the rules make of the error in a build's log, with the remedy."""
+    found = messages.followed(logged, message_rules.load()).messages(failed=True)
+    cause = next((message for message in found if message.outcome == "failed"), None)
+    return f"{cause.title}. {WHOSE_WORDS[cause.whose]} {cause.remedy}" if cause else None
+
+
+def from_worker(complaint: Complaint, *, crashed: bool = False, log: str = "") -> KernelscopeError:
+    """`log` is all that the worker printed. Its warnings can show why an error came."""
     message, said = complaint["error"], complaint["said"]
     seen = next((kind for kind, sign in _SIGNS.items() if re.search(sign, f"{message}\n{said}")), None)
     kind: Kind = seen if seen in _NEXT_STEPS else "crash" if crashed else complaint["kind"] or seen or "other"
-    if kind in _NEXT_STEPS:
-        message = "\n".join([message.partition("\n")[0], _NEXT_STEPS[kind]])
+    what = message.partition("\n")[0]
+    # Memory that ran out has a step of its own, in kernelscope's options.
+    if next_step := _NEXT_STEPS.get(kind) or explained(log) or explained(said) or explained(what):
+        message = f"{what}\n{next_step}"
     elif "\n" not in message:
         message += "\n`kernelscope doctor` checks the installation."
     if complaint["missing"] and kind != "out-of-memory":

@@ -9,6 +9,9 @@ from kernelscope.classify.kernels import Classifier, demangle
 from kernelscope.classify.rules import AXES, LayerRule, Remedy, Rule, Rulebook, read_file, shipped_files
 from kernelscope.model.vocabulary import UNKNOWN
 from kernelscope.support.errors import KernelscopeError
+from kernelscope.toolchain import message_rules
+from kernelscope.toolchain.message_rules import Matcher, MessageRule
+from kernelscope.toolchain.messages import Transcript
 from kernelscope.toolchain.rule_files import user_files
 
 
@@ -22,7 +25,7 @@ class Checked:
 
 def check(given: Sequence[Path]) -> Checked:
     """Check the files given or, with none, every file that would load."""
-    shipped = shipped_files()
+    shipped = [*shipped_files(), message_rules.shipped_file()]
     shipped_paths = {file.resolve() for file in shipped}
     own = [file for file in user_files(given) if file.resolve() not in shipped_paths]
     result = Checked()
@@ -43,6 +46,12 @@ def check(given: Sequence[Path]) -> Checked:
             result.examples += len(remedy.examples)
             result.untested += [remedy.place] if remedy.match and not remedy.examples else []
             result.faults += [f"{remedy.place}: {fault}." for fault in _remedy_faults(classifier, remedy)]
+        matcher = Matcher(classifier.book.errors)
+        for error_rule in (rule for file in wanted for rule in by_file[file].errors):
+            result.rules += 1
+            result.examples += len(error_rule.examples)
+            result.untested += [] if error_rule.examples else [error_rule.place]
+            result.faults += [f"{error_rule.place}: {fault}." for fault in _error_faults(matcher, error_rule)]
         every: list[Rule | LayerRule] = [*classifier.rules, *classifier.book.layers]
         for index, rule in enumerate(every):
             if rule.file in chosen:
@@ -113,4 +122,18 @@ def _remedy_faults(classifier: Classifier, remedy: Remedy) -> list[str]:
             faults.append(f"the pattern does not match its example {example!r}")
         elif (role := classifier.label(example).role) not in (*remedy.roles, UNKNOWN):
             faults.append(f"its example {example!r} has the role {role}, which is not among its roles")
+    return faults
+
+
+def _error_faults(matcher: Matcher, rule: MessageRule) -> list[str]:
+    """An example's last line is the rule's own. Any before it are what the rule comes after."""
+    known = {other.id for other in matcher.rules}
+    faults = [f"no rule has the id {name!r}" for name in (*rule.after, *rule.excuses) if name not in known]
+    for example in rule.examples:
+        transcript = Transcript(matcher)
+        *_, winner = [None, *map(transcript.add_line, example.strip().splitlines())]
+        if winner is None:
+            faults.append(f"the pattern does not match its example {example!r}")
+        elif winner is not rule:
+            faults.append(f"its example {example!r} goes to {winner.place}")
     return faults

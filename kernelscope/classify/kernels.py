@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Protocol
 
 from kernelscope.classify.rules import AXES, Axis, LayerRule, Remedy, Rule, Rulebook, Subject
-from kernelscope.classify.sieve import Sieve
 from kernelscope.model.results import Label, RuleNote
 from kernelscope.model.vocabulary import UNKNOWN, Evidence, Role, class_of
+from kernelscope.support.sieve import Sieve
 
 LONGEST_NAME = 4096
 LONGEST_WORD = 300
@@ -72,7 +72,7 @@ class Classifier:
             if rule.shipped:
                 self._patterns[key] = re.compile(pattern)
             else:
-                from kernelscope.classify.patterns import UserPattern
+                from kernelscope.support.patterns import UserPattern
 
                 self._patterns[key] = UserPattern(pattern, rule.place)
         return self._patterns[key]

@@ -9,8 +9,9 @@ import msgspec
 
 from kernelscope.model.vocabulary import MULTIPLY_ROLES, Precision, Role, Unit
 from kernelscope.support.errors import KernelscopeError
-from kernelscope.toolchain import facts, rule_files
+from kernelscope.toolchain import facts, message_rules, rule_files
 from kernelscope.toolchain.facts import Row
+from kernelscope.toolchain.message_rules import MessageRule
 from kernelscope.toolchain.versions import Release
 
 Axis = Literal["role", "precision", "unit", "output", "weight_type"]
@@ -113,6 +114,7 @@ class Rulebook(msgspec.Struct):
     """The operator type that a word in a node's name stands for."""
     facts: list[Row] = []
     remedies: list[Remedy] = []
+    errors: list[MessageRule] = []
 
     def __add__(self, later: "Rulebook") -> "Rulebook":
         return Rulebook(
@@ -121,6 +123,7 @@ class Rulebook(msgspec.Struct):
             later.node_words | self.node_words,
             self.facts + later.facts,
             self.remedies + later.remedies,
+            self.errors + later.errors,
         )
 
 
@@ -142,6 +145,8 @@ def read_file(path: Path, *, shipped: bool = False) -> tuple[Rulebook, list[str]
     except msgspec.ValidationError as error:
         return book, [f'{shown}, [node-words]: {error}. Write each line as Add = ["add", "plus"].']
     book.facts, faults = facts.rows_of(document.get("fact", []), shown)
+    book.errors, error_faults = message_rules.rules_of(document.get("error", []), shown, shipped=shipped)
+    faults += error_faults
     book.node_words = {word.lower(): op for op, listed in words.items() for word in listed}
     kinds: list[tuple[str, Any, Any, list[Any]]] = [
         ("rule", RuleSpec, Rule, book.kernels),
@@ -188,7 +193,7 @@ def _validated(table: Any, kind: type[Spec], shipped: bool) -> Spec:
     elif spec.only_roles and spec.role:
         raise ValueError("only_roles applies once the role is known, so the rule cannot give one. Remove either")
     if not shipped:
-        from kernelscope.classify.patterns import UserPattern
+        from kernelscope.support.patterns import UserPattern
 
         for pattern in spec.patterns.values() if isinstance(spec, LayerRuleSpec) else [spec.match]:
             UserPattern(pattern, spec.id)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from kernelscope.findings import evidence
+from kernelscope.findings import evidence, logged
 from kernelscope.findings.advice import version
 from kernelscope.findings.case import SILENT_SHARE, Case
 from kernelscope.model import commands
@@ -52,9 +52,11 @@ def _missing_detail(analysis: Analysis) -> Step | None:
         return Step(
             why="The kernels inside CUDA graphs were not traced.", command=f"{evidence.CAPTURE_BY_NODE} COMMAND"
         )
+    lint = commands.spell("lint", _model(analysis), tensorrt=_release(setup))
+    if from_the_log := logged.step(analysis, lint):
+        return from_the_log
     if setup.failure and setup.failure.in_build:
-        why = "The model may hold something that TensorRT refuses."
-        return Step(why=why, command=commands.spell("lint", _model(analysis), tensorrt=_release(setup)))
+        return Step(why="The model may hold something that TensorRT refuses.", command=lint)
     if setup.failed:
         return Step(why="The log may not show why trtexec failed.", command="trtexec --verbose OPTIONS")
     nameless = any(finding.id == "no-layer-detail" for finding in analysis.findings)

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from kernelscope.analysis.comparability import decisive
 from kernelscope.analysis.reformats import dla_waits
-from kernelscope.findings import catalogue, precision
+from kernelscope.findings import catalogue, logged, precision
 from kernelscope.findings.advice import fp16_advice
 from kernelscope.findings.case import SILENT_SHARE, Case, is_quantized
 from kernelscope.findings.workload import WORTHWHILE_SPEEDUP
-from kernelscope.model.results import Analysis, Failure, Finding, Outcome, Verdict
+from kernelscope.model.results import Analysis, Failure, Finding, Outcome, Served, Verdict
 from kernelscope.model.vocabulary import (
     FULL_TYPES,
     MOST_UNSEEN,
@@ -73,6 +75,8 @@ def _headline_without_times(analysis: Analysis) -> str:
         common = sorted(set(classes), key=lambda name: (-classes.count(name), name))[:3]
         listed = ", ".join(f"{classes.count(name)} {display(name)}" for name in common)
         return f"{count(len(analysis.layers), 'layer')}, without times: {listed}"
+    if analysis.timing and analysis.served:
+        return f"The engine takes {ms(analysis.timing.mean_ms)} ms of the server's {ms(analysis.served.request_ms)} ms"
     if analysis.timing:
         return f"An inference takes {ms(analysis.timing.median_ms)} ms; the input does not say where"
     if analysis.setup.failed:
@@ -81,7 +85,9 @@ def _headline_without_times(analysis: Analysis) -> str:
         return f"The {'build' if failure.in_build else 'run'} failed{place}, so there is nothing to measure"
     if analysis.totals.host_latency_ms:
         return f"Host latency is {ms(analysis.totals.host_latency_ms)} ms, copies included; the input gives no GPU time"
-    return "No kernels were recorded" if analysis.totals.kernel_count == 0 else "The input holds no times"
+    if analysis.totals.kernel_count == 0:
+        return "No kernels were recorded"
+    return logged.headline(analysis) or "The input holds no times"
 
 
 def _major(findings: Sequence[Finding]) -> Finding | None:
@@ -128,7 +134,27 @@ def _limit(case: Case, findings: Sequence[Finding]) -> str:
     return text if findings else f"Nothing is at fault, but {text}"
 
 
+def _of_a_server(served: Served, engine_ms: float) -> Verdict:
+    parts = {"copies of inputs and outputs": served.copies_ms, "waiting in the queue": served.queue_ms}
+    what, spent_ms = max(parts.items(), key=lambda entry: entry[1])
+    best = served.request_ms / (served.request_ms - engine_ms / 2)
+    if spent_ms < MINOR_SHARE * served.request_ms:
+        return Verdict(status="neutral", text=f"Halving the engine's time would make a request {best:.2f}× as fast.")
+    text = "The queue shortens with a faster engine, more instances, or less load."
+    if spent_ms == served.copies_ms:
+        text = (
+            f"INT8 cannot shorten those, so halving the engine's time would make a request only {best:.2f}× as fast. "
+            "Send smaller or narrower tensors, or use CUDA shared memory."
+        )
+    return Verdict(status="improvable", text=f"{percent(spent_ms / served.request_ms)} of a request is {what}. {text}")
+
+
 def of_run(case: Case, findings: Sequence[Finding]) -> Verdict:
+    analysis = case.run.analysis
+    if from_the_log := logged.verdict(analysis):
+        return from_the_log
+    if analysis.served and analysis.timing and not analysis.costs:
+        return _of_a_server(analysis.served, analysis.timing.mean_ms)
     if any(finding.id == "no-fast-int8" for finding in findings):
         return Verdict(status="keep-fp16", text="Keep FP16: this GPU has no fast INT8.", cause="no-fast-int8")
     share, word = case.quantized_share, case.word
@@ -195,6 +221,8 @@ def of_pair(case: Case, outcome: Outcome) -> Verdict:
     times = f"{ms(outcome.baseline_median_ms)} → {ms(outcome.candidate_median_ms)} ms"
     times += {"traced": " under the profiler", "layer-profile": " of profiled layers"}.get(outcome.time_basis, "")
     change, gains = _change(case, outcome, times), not outcome.within_noise and outcome.speedup > 1
+    if (from_the_log := logged.verdict(case.run.analysis)) and from_the_log.status in ("failed", "fell-back"):
+        return replace(from_the_log, text=f"{from_the_log.text} {change}")
     ids, major, share = {finding.id for finding in outcome.findings}, _major(outcome.findings), case.quantized_share
     if not outcome.tested or "timing-mismatch" in ids:
         if not (gains or outcome.within_noise):

@@ -19,6 +19,16 @@ SCHEMA_VERSION: Final = 1
 
 Basis = Literal["trace", "kernel-summary", "layer-profile", "layer-info", "timing", "none"]
 TimeBasis = Literal["unprofiled", "traced", "layer-profile", "kernel-totals", "none"]
+Whose = Literal["model", "calibration", "gpu", "version", "settings", "program"]
+MessageOutcome = Literal["failed", "fell-back", "hidden", "warning", "harmless"]
+WHOSE_WORDS: dict[Whose, str] = {
+    "model": "The cause lies in the model.",
+    "calibration": "The cause lies in the calibration.",
+    "gpu": "The cause lies in the GPU.",
+    "version": "The cause lies in the TensorRT version.",
+    "settings": "The cause lies in the build's settings.",
+    "program": "The cause lies in the program that uses TensorRT.",
+}
 
 
 class Source(Struct):
@@ -44,6 +54,32 @@ class Failure(Struct, kw_only=True):
     in_build: bool = False
     node: str | None = None
     error: str | None = None
+
+
+class Message(Struct, kw_only=True):
+    """What a rule makes of some lines of a log, or a fault in a calibration cache.
+
+    An error is "hidden" if an engine was built after it. `names` are the tensors or operators that the lines name.
+    """
+
+    id: str
+    outcome: MessageOutcome
+    whose: Whose
+    title: str
+    remedy: str
+    command: str | None = None
+    line: str | None = None
+    count: int = 1
+    names: list[str] = []
+    onnx_nodes: list[str] = []
+
+
+class Served(Struct, kw_only=True):
+    """An inference server's mean time for a request, and the parts of it that are not the engine's."""
+
+    request_ms: float
+    queue_ms: float
+    copies_ms: float
 
 
 class Setup(Struct, kw_only=True):
@@ -76,6 +112,8 @@ class Setup(Struct, kw_only=True):
     """Of every output. A size that is not known is -1, and a shape that is not known is [-1]."""
     implicit_batch: int | None = None
     failure: Failure | None = None
+    built: bool | None = None
+    """Whether the log shows that an engine was built."""
 
 
 class Clocks(Struct, kw_only=True):
@@ -365,10 +403,12 @@ class Finding(Struct, kw_only=True):
 class Verdict(Struct, kw_only=True):
     """The answer in a sentence."""
 
-    status: Literal["healthy", "improvable", "no-gain", "slower", "keep-fp16", "neutral", "unknown"] = "unknown"
+    status: Literal[
+        "healthy", "improvable", "no-gain", "slower", "keep-fp16", "neutral", "unknown", "failed", "fell-back"
+    ] = "unknown"
     text: str = ""
     cause: str | None = None
-    """The id of the finding that the text names."""
+    """The id of the finding or message that the text names."""
 
 
 class Totals(Struct, kw_only=True):
@@ -391,6 +431,8 @@ class Totals(Struct, kw_only=True):
     host_latency_ms: float | None = None
     left_out_kernel_count: int | None = None
     left_out_time_ns: int | None = None
+    scale_count: int | None = None
+    """The tensors in a calibration cache."""
 
 
 class RuleNote(Struct):
@@ -412,6 +454,8 @@ class Analysis(Struct, kw_only=True):
     totals: Totals = field(default_factory=Totals)
     classes: list[ClassTime] = []
     findings: list[Finding] = []
+    messages: list[Message] = []
+    """The gravest first."""
     warnings: list[str] = []
     next_step: str | None = None
     next_command: Step | None = None
@@ -425,6 +469,7 @@ class Analysis(Struct, kw_only=True):
     timeline: list[Slice] = []
     timing: Timing | None = None
     activity: Activity | None = None
+    served: Served | None = None
     ceiling: Ceiling | None = None
     opportunities: list[Opportunity] = []
     deviations: list[Deviation] = []

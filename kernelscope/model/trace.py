@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from kernelscope.model.events import Events, OpKind
-from kernelscope.model.results import Clocks, Deviation, LayerInfo, Setup, Source, Timing
+from kernelscope.model.results import Clocks, Deviation, LayerInfo, Message, Served, Setup, Source, Timing
 from kernelscope.model.structure import Structure
 from kernelscope.model.variant import Variant
 from kernelscope.model.vocabulary import Precision
@@ -72,6 +72,10 @@ class Trace:
     """The engines of the same run folder that this one was built to be compared with."""
     variant: Variant | None = None
     structure: Structure | None = None
+    messages: list[Message] = field(default_factory=list)
+    scales: dict[str, float] = field(default_factory=dict)
+    """A calibration cache's, by tensor."""
+    served: Served | None = None
     no_kernels_reason: str | None = None
     warnings: list[str] = field(default_factory=list)
 

@@ -4,13 +4,10 @@ import re
 from typing import NamedTuple
 
 from kernelscope.model import commands
+from kernelscope.model.trace import Trace
 from kernelscope.readers.text.source import Source
 from kernelscope.support.errors import UnrecognisedInput
 
-MISSING_SCALES = (
-    "tensors have no scale, so the layers that read or write them cannot run in INT8 and fall back to floats"
-)
-GIVE_SCALES = "Calibrate with data that reaches every tensor, or give the model Q/DQ nodes"
 _LINT = f"`{commands.spell('lint', commands.MODEL)}`"
 _FIX = f"`{commands.spell('fix', commands.MODEL, output='fixed.onnx', calib=commands.DATA)}`"
 _WHOLE_LOG = 'Give the whole log, or its end from "Engine Layer Information" on, which needs --verbose.'
@@ -22,6 +19,17 @@ class Excerpt(UnrecognisedInput):
     def __init__(self, source: Source, what: str, next_step: str, *, is_worth_a_note: bool = True) -> None:
         super().__init__(f"{source.shown} {what}.\n{next_step}")
         self.notes = [f"{source.path.name} was passed over: it {what}."] * is_worth_a_note
+        self.is_of_a_build = next_step == _WHOLE_LOG
+
+
+class Remarks(Excerpt):
+    """Warnings or scales. They are an answer by themselves, and add to that of one engine whose files they go with."""
+
+    def __init__(self, source: Source, what: str, trace: Trace) -> None:
+        grave = [message.title for message in trace.messages if message.outcome != "harmless"]
+        super().__init__(source, what, "Name it to hear what it says.", is_worth_a_note=bool(grave))
+        self.notes = [f"{note} {grave[0]}." for note in self.notes]
+        self.trace, trace.name = trace, source.path.name
 
 
 class _Kind(NamedTuple):
@@ -46,17 +54,6 @@ _KINDS = (
         r"==== TensorRT Engine ====|Engine (?:In|Out)put\(s\) ----",
         "is Polygraphy's summary of an engine, without its layers",
         "Add `--show layers`, for an engine that was built with --profilingVerbosity=detailed.",
-    ),
-    _Kind(
-        r"without native Int8 support",
-        "is a part of a build log, which warns that this GPU has no fast INT8",
-        "Use FP16 on this GPU. For more, give the whole log.",
-    ),
-    _Kind(
-        r"Missing (?:scale and zero-point|dynamic range) for tensor|does not have dynamic range"
-        r"|Calibrator is not being used|no (?:calibrator|scaling factors)",
-        f"is a part of a build log, which warns that {MISSING_SCALES}",
-        f"{GIVE_SCALES} with {_FIX}. The whole log of a build with --verbose shows which layers fell back.",
     ),
     _Kind(
         r"(?:Unsupported|not supported) on DLA|Switching (?:this layer's device type )?to GPU",

@@ -8,20 +8,22 @@ from pathlib import Path
 from kernelscope.model import commands, runfolder
 from kernelscope.model.results import Source as SourceName
 from kernelscope.model.trace import Trace
-from kernelscope.readers import excerpts, saved
+from kernelscope.readers import calibration, excerpts, saved
 from kernelscope.readers.databases import opening as database
 from kernelscope.readers.polygraphy.listing import Listing
 from kernelscope.readers.pytorch import kineto
+from kernelscope.readers.pytorch import table as pytorch_table
 from kernelscope.readers.tables.headers import header_from
 from kernelscope.readers.tables.kernels import table_from_records
 from kernelscope.readers.tables.ncu_text import NcuText
 from kernelscope.readers.tables.scanner import TableScanner, distinct_runs
 from kernelscope.readers.text import json_text
 from kernelscope.readers.text.source import PARQUET_MAGIC, REPORT_MAGIC, SQLITE_MAGIC, ReadOptions, Source
+from kernelscope.readers.triton import perf_analyzer
 from kernelscope.readers.trtexec import exports
 from kernelscope.readers.trtexec.log import ERRORS, TrtexecLog, is_logged
 from kernelscope.support.errors import EmptyInput, MissingRequirement, UnrecognisedInput
-from kernelscope.toolchain import nsys
+from kernelscope.toolchain import message_rules, nsys
 
 REPORT_SUFFIXES = (".nsys-rep", ".qdrep")
 _ROWS = re.compile(r"\[\s*\{")
@@ -93,7 +95,11 @@ def read_file(source: Source, options: ReadOptions) -> list[Trace]:
         return _read_stats_json(source)
     if re.match(r'\s*(?:\{\s*"|\[\s*[\[{"]|<(?:!doctype )?html)', text, re.I):
         raise _unrecognised(source)
-    return _read_text(source)
+    if pytorch_table.sniff(text):
+        return pytorch_table.read(source)
+    if calibration.sniff(text):
+        raise excerpts.Remarks(source, "is a calibration cache", calibration.read(source))
+    return _read_text(source, options)
 
 
 def _named(trace: Trace, source: Source, format_name: str) -> Trace:
@@ -174,8 +180,9 @@ def _warn_of_copies(traces: Sequence[Trace], source: Source) -> None:
         )
 
 
-def _read_text(source: Source) -> list[Trace]:
-    log, tables, ncu, listing = TrtexecLog(source), TableScanner(source), NcuText(source), Listing(source)
+def _read_text(source: Source, options: ReadOptions) -> list[Trace]:
+    log = TrtexecLog(source, message_rules.load(options.rules))
+    tables, ncu, listing = TableScanner(source), NcuText(source), Listing(source)
     for line in source.lines():
         if listing.add_line(line):
             continue
@@ -188,7 +195,13 @@ def _read_text(source: Source) -> list[Trace]:
     if traces := [trace for trace in traces if len(traces) == 1 or trace.sources[0].format != ERRORS]:
         _warn_of_copies(traces, source)
         return traces
-    if not tables.saw_a_header and (excerpt := excerpts.recognised(source)):
+    if perf_analyzer.sniff(source.clean_head):
+        return perf_analyzer.read(source)
+    excerpt, remarks = (None, None) if tables.saw_a_header else (excerpts.recognised(source), log.remarks())
+    is_grave = remarks and remarks.messages and remarks.messages[0].outcome != "harmless"
+    if remarks and (is_grave or not excerpt or excerpt.is_of_a_build):
+        raise excerpts.Remarks(source, "is a log without layers or times", remarks)
+    if excerpt:
         raise excerpt
     if source.paste.width and (tables.saw_a_header or "Time" in source.head_text):
         raise UnrecognisedInput(

@@ -11,12 +11,13 @@ from kernelscope.model import runfolder
 from kernelscope.model.results import Analysis
 from kernelscope.model.trace import Trace
 from kernelscope.readers import formats, merging, migrations, saved
-from kernelscope.readers.excerpts import Excerpt
+from kernelscope.readers.excerpts import Excerpt, Remarks
 from kernelscope.readers.merging import Part
 from kernelscope.readers.text.source import ReadOptions, Source, spooled
 from kernelscope.support import progress
 from kernelscope.support.errors import EmptyInput, KernelscopeError, UnrecognisedInput
 from kernelscope.support.files import shown_name
+from kernelscope.toolchain import messages
 
 DEEPEST_FOLDER = 8
 _EXPORT_TABLE = re.compile(r"(StringIds|[A-Z_]+)\.parquet(?:\.gz|\.xz)?")
@@ -64,6 +65,7 @@ def read(paths: Sequence[Path], options: ReadOptions) -> Inputs:
                 "Check its permissions, and that the temporary folder has room."
             ) from None
     found.traces = merging.group(parts) + found.traces
+    excerpts = _placed(excerpts, found)
     runs: list[Trace | Analysis] = [*found.saved, *found.traces]
     if excerpts and not runs:
         raise excerpts[0]
@@ -74,6 +76,23 @@ def read(paths: Sequence[Path], options: ReadOptions) -> Inputs:
             seen[run.name] += 1
             run.name = f"{run.name}#{seen[run.name]}"
     return found
+
+
+def _placed(excerpts: list[Excerpt], found: Inputs) -> list[Excerpt]:
+    """Remarks join the one engine that they were named with, or stand alone. Returns what is passed over."""
+    remarks = [excerpt for excerpt in excerpts if isinstance(excerpt, Remarks)]
+    if found.saved or len(found.traces) > 1:
+        hint = "was passed over. Give it alone, or with one engine's files."
+        found.notes += [f"{excerpt.trace.name} {hint}" for excerpt in remarks if not excerpt.notes]
+        return excerpts
+    for trace in (excerpt.trace for excerpt in remarks):
+        if found.traces and not (trace.scales and found.traces[-1].scales):
+            into = found.traces[-1]
+            into.sources, into.warnings = into.sources + trace.sources, into.warnings + trace.warnings
+            into.messages, into.scales = messages.ranked(into.messages + trace.messages), into.scales or trace.scales
+        else:
+            found.traces.append(trace)
+    return [excerpt for excerpt in excerpts if excerpt not in remarks]
 
 
 def _read_parts(source: Source, options: ReadOptions, *, named: bool = False) -> list[Part]:

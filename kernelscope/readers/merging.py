@@ -18,7 +18,7 @@ from kernelscope.readers.tables.kernels import NCU_TIMES
 from kernelscope.readers.trtexec.log import ERRORS
 from kernelscope.support.files import shown_name
 from kernelscope.support.text import ms
-from kernelscope.toolchain import naming
+from kernelscope.toolchain import messages, naming
 
 Facts = TypeVar("Facts", bound=Struct)
 SHARED_NAMES = 0.95
@@ -186,6 +186,7 @@ def merge(traces: list[Trace]) -> Trace:
     )
     for other in others:
         if other.sources[0].format == ERRORS and first.setup.failed is False:  # it recovered from them
+            first.messages += [message for message in other.messages if message.outcome != "failed"]
             continue
         if other.counters and (first.events or first.kernel_sums):  # the trace has the better times
             other.kernel_sums, other.warnings = None, [text for text in other.warnings if text != NCU_TIMES]
@@ -196,8 +197,9 @@ def merge(traces: list[Trace]) -> Trace:
             first.missing_kernel_ns = other.missing_kernel_ns
         for name in (entry.name for entry in fields(Trace) if not entry.name.startswith("missing_")):
             mine, theirs = getattr(first, name), getattr(other, name)
-            if name in ("sources", "layer_sets", "warnings"):
+            if name in ("sources", "layer_sets", "warnings", "messages"):
                 setattr(first, name, mine + theirs)
             elif not mine and theirs is not None:
                 setattr(first, name, theirs)
+    first.messages = messages.ranked(first.messages)
     return first

@@ -51,7 +51,7 @@ def _findings(findings: Sequence[Finding], outcome: Outcome | None = None) -> li
 def _run(analysis: Analysis) -> list[str]:
     lines = [f"## {_text(analysis.headline)}", ""]
     lines += _paragraphs(" · ".join(filter(None, (analysis.name, phrases.context(analysis)))), analysis.verdict.text)
-    lines += _paragraphs(*(f"Warning: {warning}" for warning in analysis.warnings))
+    lines += _paragraphs(*phrases.messages(analysis), *(f"Warning: {warning}" for warning in analysis.warnings))
     lines += _table(
         ["class", phrases.time_title(analysis), "share", "on tensor cores"],
         ([display(r.class_), ms(r.time_ms), percent(r.share), phrases.tensor_cores(r)] for r in analysis.classes),

@@ -14,6 +14,7 @@ from kernelscope.model.results import (
     Finding,
     Label,
     Layer,
+    Message,
     Opportunity,
     Outcome,
     Step,
@@ -32,6 +33,14 @@ NOTABLE_SHARE = 0.10
 """Of the time. Below it, a screen does not say what compiled blocks or kernels of unknown precision do."""
 LONGEST_BLOCK_NAME = 140
 LEAST_SHOWN_SPEEDUP = 1.05
+MOST_NAMED = 8
+_MESSAGE_LEADS = {
+    "failed": "Error",
+    "fell-back": "Fallback",
+    "hidden": "An earlier error",
+    "warning": "Warning",
+    "harmless": "Harmless",
+}
 OPPORTUNITIES = "The largest costs outside the multiplies"
 TWO_FIGURES = (
     "A finding estimates all that its layers lose. The table counts each millisecond of the difference once, "
@@ -172,6 +181,26 @@ def remainder(analysis: Analysis) -> str:
 
 def about_the_classes(analysis: Analysis) -> str:
     return " ".join(filter(None, (inferred(analysis), unknown_work(analysis), no_multiply(analysis))))
+
+
+def message(one: Message, verdict: Verdict) -> str:
+    """What the verdict has said is not said again."""
+    lead = "" if one.id == verdict.cause else f"{_MESSAGE_LEADS[one.outcome]}: {one.title}."
+    places = [
+        f"{title}{'s' * (len(names) > 1)}: {wording.some(names, MOST_NAMED)}."
+        for title, names in (("Node", one.onnx_nodes), ("Name", one.names))
+        if names
+    ]
+    return " ".join(filter(None, (lead, *places, f"{'Fix: ' * (one.outcome != 'harmless')}{one.remedy}")))
+
+
+def messages(analysis: Analysis) -> list[str]:
+    """Beside times or a failure, the harmless ones share a line."""
+    in_brief = analysis.basis != "none" or analysis.setup.failed
+    brief = [one for one in analysis.messages if in_brief and one.outcome == "harmless"]
+    lines = [message(one, analysis.verdict) for one in analysis.messages if one not in brief]
+    titles = " ".join(f"{one.title}." for one in brief)
+    return [*lines, f"Harmless in the log: {titles}"] if brief else lines
 
 
 def opportunity(one: Opportunity) -> str:

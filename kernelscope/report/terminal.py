@@ -118,6 +118,8 @@ def _judgement(screen: Screen, analysis: Analysis, tips: int) -> None:
     shown = phrases.leading(analysis.findings, analysis.verdict)
     if shown is None or analysis.verdict.text != f"{shown.title}.":
         screen.paragraph(analysis.verdict.text, BOLD)
+    for line in phrases.messages(analysis):
+        screen.paragraph(line)
     findings(screen, analysis.findings, shown)
     if shown is None:
         opportunities(screen, analysis, tips)

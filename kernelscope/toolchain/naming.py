@@ -104,6 +104,14 @@ def nodes_in_name(name: str) -> list[str]:
     return list(dict.fromkeys(named or nodes))
 
 
+def chief_node(name: str) -> str:
+    """The node that does a fused layer's work: its first, after any Q and DQ. A compiled block names only its ends."""
+    nodes = [] if is_opaque(name) else nodes_in_name(name)
+    return next(
+        (node for node in nodes if not re.search("(?i)quant(?:ize)?Linear", node)), nodes[-1] if nodes else name
+    )
+
+
 def as_myelin_spells(node: str) -> str:
     """A node's name inside the name of a block's step."""
     return re.sub(r"[.*:]", "_", node)

@@ -12,7 +12,7 @@ from kernelscope.analysis.costs import kernel_rows
 from kernelscope.classify import rules
 from kernelscope.classify.kernels import Classifier
 from kernelscope.classify.nodes import operators_of
-from kernelscope.findings import catalogue, comparing, next_steps, sweep, verdict
+from kernelscope.findings import catalogue, comparing, next_steps, scales, sweep, verdict
 from kernelscope.findings.case import Case
 from kernelscope.model.events import Scope
 from kernelscope.model.results import Analysis, Comparison, LayerInfo, Outcome, Timing
@@ -24,7 +24,7 @@ from kernelscope.support import progress
 from kernelscope.support.errors import KernelscopeError
 from kernelscope.support.files import shown_name, shown_path
 from kernelscope.support.text import count, without_home_folders
-from kernelscope.toolchain import gpus
+from kernelscope.toolchain import gpus, messages
 from kernelscope.workflows import models
 
 
@@ -53,7 +53,7 @@ def analyze(paths: Sequence[Path], options: Options) -> Analysis:
             raise KernelscopeError(f"{chosen[1]} holds {count(len(engines), 'engine')}.\nNumber them from #1.")
         return engines[int(chosen[2]) - 1]
     classifier = Classifier(rules.load(options.rules))
-    found = inputs.read(paths, ReadOptions(options.scope, options.nsys))
+    found = inputs.read(paths, ReadOptions(options.scope, options.nsys, tuple(options.rules)))
     structure = models.structure_of(options.model) if options.model else None
     progress.step("analyzing")
     _check_options(found, options)
@@ -80,9 +80,8 @@ def compare(baseline: Analysis, candidate: Analysis, fix_arguments: Sequence[str
                 "Give one engine's folder or files, or add its number to the path, as in PATH#2."
             )
         if not run.costs and not run.timing:
-            raise KernelscopeError(
-                f"{run.name} has no times to compare. {run.headline}.\n{run.next_step or ''}".strip()
-            )
+            why = " ".join([f"{run.headline}.", *(f"{message.title}." for message in run.messages[:1])])
+            raise KernelscopeError(f"{run.name} has no times to compare. {why}\n{run.next_step or ''}".strip())
     outcome = comparing.compare(baseline, candidate, fix_arguments=fix_arguments)
     return Comparison(
         **asdict(outcome), baseline=next_steps.in_a_pair(baseline), candidate=next_steps.in_a_pair(candidate)
@@ -140,6 +139,8 @@ def _analyzed(trace: Trace, given: Structure | None, classifier: Classifier, opt
     trace.structure = trace.structure or given  # a run folder knows the very graph that was built
     _add_what_the_user_knows(trace, options)
     analysis = single.analyze(trace, classifier, options.scope)
+    if trace.scales:
+        analysis.messages = messages.ranked([*analysis.messages, *scales.faults(trace.scales, trace.structure)])
     if trace.structure:
         models.attach(analysis, trace.structure, options.model if trace.structure is given else None, options.rules)
     return _judged(analysis, options)

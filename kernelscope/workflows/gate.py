@@ -63,6 +63,8 @@ def _unfinished(run: Analysis, limits: Limits) -> Iterator[Check]:
         error = run.setup.failure and run.setup.failure.error
         text = f"trtexec failed in {run.name}, so its figures and files cannot be trusted."
         yield Check("finished", False, f"{text} Its first error: {error}" if error else text)
+    elif run.verdict.status == "fell-back":
+        yield Check("finished", False, f"{run.name} may not be the engine that was meant. {run.verdict.text}")
     elif run.setup.cut_short and CUT not in limits.allow:
         text = f"{run.name} was cut short, or its run was stopped before it finished."
         yield Check("finished", False, f"{text} Run it again. If it is an excerpt, add --allow {CUT}.")

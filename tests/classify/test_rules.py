@@ -7,7 +7,7 @@ import pytest
 
 from kernelscope.classify import nodes, rules
 from kernelscope.classify.kernels import Classifier
-from kernelscope.classify.sieve import Sieve
+from kernelscope.support.sieve import Sieve
 from tests import synthetic
 from tests.conftest import DATA, ROOT, analyze
 from tests.synthetic import FP16_CONV, kernel_csv, write
@@ -56,7 +56,7 @@ def test_hashes_tiles_namespaces_and_own_kernels_are_no_evidence(name, expected)
 def test_shipped_rules_pass_their_own_check_and_are_all_listed(run):
     checked = run("rules", "check")
     assert (checked.status, checked.err) == (0, "")
-    assert set(rules.shipped_files()) == set((ROOT / "rules").glob("*.toml"))
+    assert {*rules.shipped_files(), ROOT / "rules/errors.toml"} == set((ROOT / "rules").glob("*.toml"))
     assert "sass-fp16-tensor" in run("rules", "list").out
 
 

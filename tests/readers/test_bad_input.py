@@ -151,6 +151,10 @@ def seeds(name):
         "pytorch": lambda: json.dumps(
             {"traceEvents": [event, {**event, "cat": "cuda_runtime"}, {**event, "cat": "user_annotation"}]}
         ),
+        "errors": lambda: (DATA / "faults/posts/parser-1.txt").read_text(),
+        "cache": lambda: (DATA / "faults/posts/scales-2.txt").read_text(),
+        "perf_analyzer": lambda: (DATA / "faults/posts/served-1.txt").read_text(),
+        "pytorch table": lambda: (DATA / "faults/posts/torch-1.txt").read_text(),
         "record": lambda: (SAMPLES / "slow-pair/int8/engine.json").read_bytes(),
         "baseline": lambda: documents.as_json(analyze(SAMPLES / "slow-pair/int8")),
     }
@@ -224,6 +228,10 @@ FUZZED = [
     "profile",
     "times",
     "pytorch",
+    "errors",
+    "cache",
+    "perf_analyzer",
+    "pytorch table",
     "record",
     "baseline",
 ]

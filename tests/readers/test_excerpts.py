@@ -168,7 +168,7 @@ def test_the_dlas_lists_in_either_layout():
     assert "dla-fallback" in ids(result) and [layer.name for layer in result.layers] == [*blocks, "Softmax_2"]
 
 
-@pytest.mark.parametrize("name", ["polygraphy-run.txt", "build-1.txt", "warnings-1.txt"])
+@pytest.mark.parametrize("name", ["polygraphy-run.txt", "build-1.txt"])
 def test_an_output_without_times_is_explained_alone_and_passed_over_beside_others(run, name):
     assert run("analyze", REPORTS / name).status == 2
     result = analyze(REPORTS / name, REPORTS / "gate/base.log")

@@ -40,6 +40,7 @@ _OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ\x00": lzma.open
 class ReadOptions:
     scope: Scope = field(default_factory=Scope)
     nsys: Path | None = None
+    rules: tuple[Path, ...] = ()
 
 
 class _Bounded(io.RawIOBase):

@@ -8,7 +8,6 @@ import msgspec
 from kernelscope.model.results import LayerInfo
 from kernelscope.model.results import Source as SourceName
 from kernelscope.model.trace import Trace
-from kernelscope.readers import excerpts
 from kernelscope.readers.text import repeats
 from kernelscope.readers.text.source import Source
 from kernelscope.readers.trtexec import inspector
@@ -18,6 +17,7 @@ from kernelscope.readers.trtexec.endings import Ending
 from kernelscope.readers.trtexec.profile import ProfileTable
 from kernelscope.readers.trtexec.summary import KINDS, Summary
 from kernelscope.readers.trtexec.timed_names import TimedNames
+from kernelscope.toolchain.message_rules import Matcher
 
 _PREFIX = re.compile(
     r"(?:\[[\d/:. T-]{8,}\] ?|\[(?:[IVWEF!]|TRT|TensorRT)\]:? ?|(?:VERBOSE|INFO|WARNING|ERROR): ){0,8}"
@@ -41,7 +41,6 @@ _BINDING = re.compile(
 _RUNS_NOW = ("Starting inference", "Engine built in", "Engine deserialized in", "Engine loaded in")
 _SIGNS = {
     "without native Int8 support": "no-native-int8",
-    "Missing scale and zero-point": "missing-scales",
     "Trying FP16 mode": "fell-back-to-fp16",
     "Unsupported on DLA": "unsupported-on-dla",
     "not supported on DLA": "unsupported-on-dla",
@@ -53,6 +52,7 @@ _SIGNS = {
     "explicit precision mode": "explicit-quantization",
     "explicit quantization mode": "explicit-quantization",
 }
+_OF_A_CALIBRATED_BUILD = ("missing-scales", "no-calibrator")
 _SIGN = re.compile("|".join(_SIGNS))
 _TYPED_COMMAND = re.compile(r"(?:\S*[$#] ?)?(?:sudo )?\S*trtexec(?:\.exe)? +--")
 
@@ -68,11 +68,12 @@ def _distinct(layers: list[LayerInfo]) -> list[LayerInfo]:
 
 
 class _Run:
-    def __init__(self, source: Source, command: str = "") -> None:
-        self.source, self.command = source, command
+    def __init__(self, source: Source, matcher: Matcher) -> None:
+        self.source, self.command = source, ""
         self.trace = Trace(sources=[SourceName(source.path.name, "trtexec-log")])
         self.options: dict[str, str] = {}
-        self.summary, self.timed_names, self.devices, self.ending = Summary(), TimedNames(), DeviceLists(), Ending()
+        self.summary, self.timed_names, self.devices = Summary(), TimedNames(), DeviceLists()
+        self.ending = Ending(matcher)
         self.profile: ProfileTable | None = None
         self.built: list[LayerInfo] = []
         self.dumped: list[LayerInfo] = []
@@ -137,6 +138,7 @@ class _Run:
             self.dumped.append(inspector.from_dump_line(line))
         elif line == _BUILT_LAYERS or line.startswith(("Starting Calibration", "Calibrated batch")):
             self.built = []  # calibration builds a throwaway engine first
+            self.ending.transcript.built &= line == _BUILT_LAYERS
         elif line.strip("= :") == "Layer Information":
             self.section = "before the dump"
         elif line == "Layers:" and self.section == "before the dump":
@@ -204,18 +206,22 @@ class _Run:
             trace.warnings.append(
                 "A layer profile begins, but none of its rows could be read. Paste it in a code block."
             )
-        if "missing-scales" in self.signs and not setup.explicit_quantization:
-            trace.warnings.append(f"The builder warned that {excerpts.MISSING_SCALES}. {excerpts.GIVE_SCALES}.")
         self.ending.finish(trace, has_begun=bool(self.command), lacks_its_summary=self.summary.was_cut)
+        if setup.explicit_quantization:  # what has no pair is meant to be float
+            trace.messages = [message for message in trace.messages if message.id not in _OF_A_CALIBRATED_BUILD]
+        elif setup.timing_only and self.has_times:  # the report says so already
+            trace.messages = [message for message in trace.messages if message.id != "no-calibrator"]
+        if any(message.id == "missing-scales" for message in trace.messages):
+            setup.log_signs = [*self.signs, "missing-scales"]
         return trace
 
 
 class TrtexecLog:
     """Takes a file line by line, and gives a trace for each run in it."""
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self._runs = [_Run(source)]
+    def __init__(self, source: Source, matcher: Matcher) -> None:
+        self._source, self._matcher = source, matcher
+        self._runs = [_Run(source, matcher)]
         self._layer: list[str] = []
 
     def add_line(self, raw: str) -> None:
@@ -264,7 +270,7 @@ class TrtexecLog:
             run.add_line(line, prefix[0])
 
     def _start(self) -> _Run:
-        self._runs.append(_Run(self._source))
+        self._runs.append(_Run(self._source, self._matcher))
         return self._runs[-1]
 
     def _joined(self, *, guessing: bool) -> list[_Run]:
@@ -295,3 +301,11 @@ class TrtexecLog:
         """Rows without a header are `guessing`, which a file of other tables must not invite."""
         self._flush()
         return [trace for run in self._joined(guessing=guessing) for trace in self._traces(run, guessing=guessing)]
+
+    def remarks(self) -> Trace | None:
+        """What the rules make of a log that holds neither layers, times nor a failure."""
+        run = self._runs[-1]
+        if not (run.ending.overcome or run.ending.transcript.messages(failed=False)):
+            return None
+        run.trace.sources = [SourceName(self._source.path.name, ERRORS)]
+        return run.finish()

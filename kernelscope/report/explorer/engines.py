@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from kernelscope.classify.patterns import UserPattern
 from kernelscope.graph.net.operators import DEQUANTIZE, QUANTIZE
 from kernelscope.model.edits import Edit
 from kernelscope.model.results import Analysis, Cost, Finding, Kernel, Layer, RuleNote, Tensor
@@ -13,6 +12,7 @@ from kernelscope.report import glossary, lanes, palette, phrases
 from kernelscope.report.explorer import data
 from kernelscope.report.explorer.data import Bar, Explorer, Item, KernelRow, Mark, Ruling, plain
 from kernelscope.support.errors import KernelscopeError
+from kernelscope.support.patterns import UserPattern
 from kernelscope.support.text import count, ms, percent
 from kernelscope.toolchain import naming
 

@@ -1,0 +1,1 @@
+"""The output of the Triton Inference Server's tools."""
