@@ -27,21 +27,21 @@ PEERS = {"plain": "nsys", "parquet": "nsys", "pytorch.json": "json.load"}
 EMPTY_TYPER = "import typer\napp = typer.Typer()\n@app.command()\ndef main(): pass\napp()"
 
 
-def measure(command: list[str], statuses: tuple[int, ...] = (0,)) -> tuple[float, float]:
-    """Seconds and megabytes. A fresh launcher keeps this process's own size out of the child's peak."""
+def measure(command: list[str], statuses: tuple[int, ...] = (0,)) -> tuple[float, float, float]:
+    """Seconds, megabytes and CPU seconds. A fresh launcher keeps this process's own size out of the child's peak."""
     launcher = (
         "import os, subprocess, sys, time\n"
         "began = time.perf_counter()\n"
         "child = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)\n"
         "_, status, usage = os.wait4(child.pid, 0)\n"
-        "print(time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6)\n"
+        "print(time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime)\n"
         f"sys.exit(os.waitstatus_to_exitcode(status) not in {statuses})"
     )
-    seconds, megabytes = subprocess.check_output([sys.executable, "-c", launcher, *command]).split()
-    return float(seconds), float(megabytes)
+    seconds, megabytes, cpu = map(float, subprocess.check_output([sys.executable, "-c", launcher, *command]).split())
+    return seconds, megabytes, cpu
 
 
-def generate(folder: Path) -> dict[str, Path]:
+def generate(folder: Path, chosen: Collection[str]) -> dict[str, Path]:
     plain, source = folder / "plain.sqlite", DATA / "resnet18-qdq-conv-only.sqlite.xz"
     recipes = {
         "plain.sqlite": lambda path: traces.repeat(source, path, MILLION),
@@ -56,7 +56,8 @@ def generate(folder: Path) -> dict[str, Path]:
     }
     folder.mkdir(parents=True, exist_ok=True)
     for name, make in recipes.items():
-        if not (folder / name).exists():
+        is_wanted = not chosen or name.removesuffix(".sqlite") in ("plain", *chosen)
+        if is_wanted and not (folder / name).exists():
             make(folder / "partial")
             (folder / "partial").rename(folder / name)
     return {name.removesuffix(".sqlite"): folder / name for name in recipes}
@@ -65,7 +66,7 @@ def generate(folder: Path) -> dict[str, Path]:
 def main(folder: Path, chosen: Collection[str]) -> None:
     kernelscope = [sys.executable, "-m", "kernelscope"]
     compileall.compile_dir(Path(nsys.__file__).parents[1], quiet=1)  # as pip does for an installed package
-    inputs = generate(folder)
+    inputs = generate(folder, chosen)
     copy = folder / "for-nsys.sqlite"
     commands = {"nsys": [str(nsys.find()), "stats", "--report", "nvtx_kern_sum", str(copy)]}
     commands |= {name: [*kernelscope, "analyze", str(path)] for name, path in inputs.items()}
@@ -77,7 +78,7 @@ def main(folder: Path, chosen: Collection[str]) -> None:
     peers |= {name: name for name in ("nsys", "json.load", "typer --help")}
     needed = {*chosen, *(peers[name] for name in chosen), *(peers[peers[name]] for name in chosen)}
     commands = {name: command for name, command in commands.items() if name in needed or not chosen}
-    taken: dict[str, list[tuple[float, float]]] = {name: [] for name in commands}
+    taken: dict[str, list[tuple[float, float, float]]] = {name: [] for name in commands}
     for _ in range(ROUNDS):
         shutil.copyfile(inputs["plain"], copy)  # nsys may add indexes to its input
         os.sync()
@@ -86,7 +87,7 @@ def main(folder: Path, chosen: Collection[str]) -> None:
     seconds = {name: statistics.median(run[0] for run in runs) for name, runs in taken.items()}
     print(
         f"{time.strftime('%Y-%m-%d')}, {os.cpu_count()} cores, median of {ROUNDS}\n\n"
-        "| work | seconds | peak MB | ratio |\n|---|---|---|---|"
+        "| work | seconds | CPU seconds | peak MB | ratio |\n|---|---|---|---|---|"
     )
     for name, runs in taken.items():
         peer = peers[name]
@@ -95,7 +96,8 @@ def main(folder: Path, chosen: Collection[str]) -> None:
             if peer == "nsys"
             else f"{seconds[name] / seconds[peer]:.2f}× {peer}"
         )
-        print(f"| {name} | {seconds[name]:.2f} | {max(run[1] for run in runs):.0f} | {'' if name == peer else ratio} |")
+        cpu, peak = statistics.median(run[2] for run in runs), max(run[1] for run in runs)
+        print(f"| {name} | {seconds[name]:.2f} | {cpu:.2f} | {peak:.0f} | {'' if name == peer else ratio} |")
 
 
 if __name__ == "__main__":

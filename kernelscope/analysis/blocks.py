@@ -62,10 +62,14 @@ def pieces(analysis: Analysis, layers: set[int]) -> list[Piece]:
         in_attention[index] += duration_ns * (position in loose)
     found = []
     for index, cost in enumerate(analysis.costs):
-        if cost.layer_index is None or cost.layer_index in layers:
-            share = in_attention[index] / (whole[index] or 1)
+        if cost.layer_index is not None and cost.layer_index not in layers:
+            continue
+        if not in_attention.get(index):
+            found.append(Piece(cost, cost.time_ms, work_of(cost), False))
+        else:
+            share = in_attention[index] / whole[index]
             work: Work = "attention" if cost.role in MULTIPLY_ROLES else work_of(cost)
-            found += [Piece(cost, cost.time_ms * share, work, True)] if share else []
+            found += [Piece(cost, cost.time_ms * share, work, True)]
             found += [Piece(cost, cost.time_ms * (1 - share), work_of(cost), False)] if share < 1 else []
     return found
 

@@ -80,15 +80,14 @@ def _of_the_remainder(analysis: Analysis, work: float) -> Ceiling | None:
 
 
 def ceiling(analysis: Analysis) -> Ceiling | None:
-    quantized = any(cost.class_ in QUANTIZED_TYPES or cost.weight_type for cost in analysis.costs)
     work = sum(cost.time_ms for cost in analysis.costs)
+    if work and any(cost.class_ in QUANTIZED_TYPES or cost.weight_type for cost in analysis.costs):
+        return _of_the_remainder(analysis, work)
     multiply = sum(cost.time_ms for cost in analysis.costs if cost.role in MULTIPLY_ROLES)
     in_half = sum(
         cost.time_ms for cost in analysis.costs if cost.role in MULTIPLY_ROLES and cost.precision in HALF_TYPES
     )
     unclassified = sum(cost.time_ms for cost in analysis.costs if cost.role == UNKNOWN)
-    if work and quantized:
-        return _of_the_remainder(analysis, work)
     # The ratios are INT8's over FP16, so they hold for no other starting point.
     if not work or in_half < MOSTLY * multiply or not in_half or unclassified > MOST_UNSEEN * work:
         return None

@@ -1,6 +1,7 @@
 """From a timeline's items (a kernel in a layer) to labelled rows of costs, kernels and layers."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from operator import attrgetter
 
 import numpy as np
 
@@ -29,11 +30,12 @@ def kernel_rows(rows: Iterable[tuple[str, Label, int, int]]) -> list[Kernel]:
     kernels: dict[tuple[str, ...], Kernel] = {}
     for name, label, calls, time_ns in rows:
         key = (name, label.precision, label.role, label.unit)
-        if key not in kernels:
-            kernels[key] = Kernel(**label_fields(label), name=name, count=0, time_ns=0)
-        kernels[key].count += calls
-        kernels[key].time_ns += time_ns
-    return sorted(kernels.values(), key=lambda kernel: (-kernel.time_ns, kernel.name, kernel.precision))
+        if kernel := kernels.get(key):
+            kernel.count, kernel.time_ns = kernel.count + calls, kernel.time_ns + time_ns
+        else:
+            kernels[key] = Kernel(**label_fields(label), name=name, count=calls, time_ns=time_ns)
+    by_name = sorted(kernels.values(), key=attrgetter("name", "precision"))
+    return sorted(by_name, key=attrgetter("time_ns"), reverse=True)
 
 
 def kernel_costs(kernels: Sequence[Kernel]) -> list[Cost]:
@@ -80,9 +82,10 @@ class ItemCosts:
         return [item for item in np.flatnonzero(calls).tolist() if self._items[item][0] == kind]
 
     def _kernels(self, calls: Array, time_ns: Array) -> list[Kernel]:
+        used = self._used(calls, OpKind.KERNEL)
+        names = [self._names[self._items[item][1]] for item in used]
         return kernel_rows(
-            (self._names[self._items[item][1]], self._label(item), int(calls[item]), int(time_ns[item]))
-            for item in self._used(calls, OpKind.KERNEL)
+            zip(names, map(self._label, used), calls[used].tolist(), time_ns[used].tolist(), strict=True)
         )
 
     def set_kernel_totals(self, analysis: Analysis, calls: Array, time_ns: Array) -> None:
@@ -91,8 +94,8 @@ class ItemCosts:
         analysis.totals.hidden_graph_count = int(calls[graphs].sum())
         analysis.totals.hidden_graph_time_ns = int(time_ns[graphs].sum())
 
-    def without_layers(self, calls: Array, time_ns: Array) -> list[Cost]:
-        costs = kernel_costs(self._kernels(calls, time_ns))
+    def without_layers(self, kernels: Sequence[Kernel], calls: Array, time_ns: Array) -> list[Cost]:
+        costs = kernel_costs(kernels)
         if graphs := self._used(calls, OpKind.GRAPH):
             costs.append(Cost(kernel=HIDDEN, calls=int(calls[graphs].sum()), time_ms=int(time_ns[graphs].sum()) / 1e6))
         return costs

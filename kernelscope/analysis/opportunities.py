@@ -2,11 +2,12 @@
 
 import heapq
 from collections import defaultdict
+from functools import cache
 
 from kernelscope.analysis.releases import release_of_run
 from kernelscope.classify.kernels import Classifier
 from kernelscope.model.results import Analysis, Opportunity
-from kernelscope.model.vocabulary import MULTIPLY_ROLES, QUANTIZED_TYPES, UNKNOWN
+from kernelscope.model.vocabulary import MULTIPLY_ROLES, QUANTIZED_TYPES, UNKNOWN, Role
 from kernelscope.toolchain import naming
 
 LEAST_SHARE = 0.03
@@ -24,18 +25,24 @@ def find(analysis: Analysis, classifier: Classifier) -> list[Opportunity]:
         for cost in analysis.costs
         if cost.role in MULTIPLY_ROLES and cost.precision in QUANTIZED_TYPES
     }
+
+    @cache
+    def suiting(role: Role, inside: bool) -> list[int]:
+        quantized = inside in places or None in places
+        return [
+            at
+            for at, rule in enumerate(fitting)
+            if role in rule.roles and rule.compiled in (None, inside) and rule.quantized in (None, quantized)
+        ]
+
     spent: dict[int, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for cost in analysis.costs:
         if cost.role not in MULTIPLY_ROLES and cost.role != UNKNOWN:
             layer = cost.layer_index
             name = cost.kernel or (analysis.layers[layer].name if layer is not None else "")
             inside = naming.is_generated(name) or (layer is not None and in_a_block[layer])
-            quantized = inside in places or None in places
-            for at, rule in enumerate(fitting):
-                suits = (
-                    cost.role in rule.roles and rule.compiled in (None, inside) and rule.quantized in (None, quantized)
-                )
-                if suits and classifier.fits(rule, name):
+            for at in suiting(cost.role, inside):
+                if classifier.fits(fitting[at], name):
                     spent[at][name] += cost.time_ms
                     break
     found = [

@@ -81,11 +81,12 @@ class _Timeline:
             self._add_surroundings(result, self._engines[0], steady[0], between)
         else:
             result = Analysis(name=self._trace.name, basis="trace", setup=self._trace.setup, engines=found)
-            result.costs = costs.without_layers(whole.calls, whole.time_ns)
             result.totals.inferences = sum(len(engine.steady) for engine in self._engines) or None
             for number, engine in enumerate(found, 1):
                 engine.name = f"engine {number}{engine.name}"
         costs.set_kernel_totals(result, whole.calls, whole.time_ns)
+        if len(found) != 1:
+            result.costs = costs.without_layers(result.kernels, whole.calls, whole.time_ns)
         if found:
             is_kernel = self._kinds == OpKind.KERNEL
             result.totals.left_out_kernel_count = int((whole.calls - sum(t.calls for t in steady))[is_kernel].sum())
@@ -179,6 +180,8 @@ class _Timeline:
             )
 
     def _ranges(self, costs: ItemCosts) -> list[RangeTime]:
+        if not self._events.labels:
+            return []
         size = (len(self._events.labels) + 1) * len(CLASSES)
         calls: Array = np.zeros(size, np.int64)
         time_ns: Array = np.zeros(size, np.int64)

@@ -1,7 +1,7 @@
 """Applying the rules to a kernel's name."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Protocol
 
@@ -14,8 +14,13 @@ LONGEST_NAME = 4096
 LONGEST_WORD = 300
 _HASH = re.compile(r"0x[0-9a-fA-F]{6,}|_GLOBAL__N__\w+|(?<=_)\d{12,}")
 _LONG_WORD = re.compile(rf"\b(\w{{{LONGEST_WORD}}})\w+")
-_TILE = re.compile("884|1688|8816|16816|16832")
-_AS_TYPED = re.compile(rf"(?<![a-z0-9])([hsi](?:{_TILE.pattern}))(?:[_ -]?(cudnn|gemm)|$)", re.I)
+_TILE = "884|1688|8816|16816|16832"
+_UNTIDY, _MAY_BE_UNTIDY = (
+    -1,
+    rf"0x[0-9a-fA-F]{{6}}|_GLOBAL__N__|_\d{{12}}|\\_|[HSI](?:{_TILE})|(?:{_TILE})(?:[_ -]|[a-z]*[A-Z])",
+)
+"""Tried with the rules, as one of them. Most names have nothing to tidy, and are spared the slower patterns."""
+_AS_TYPED = re.compile(rf"(?<![a-z0-9])([hsi](?:{_TILE}))(?:[_ -]?(cudnn|gemm)|$)", re.I)
 """People write `h884_cudnn` for `h884cudnn`."""
 _MANGLED = re.compile(r"(?:__nv_static_\w*?_)?(_Z[A-Z0-9][A-Za-z0-9_.$]*)")
 
@@ -25,7 +30,7 @@ class _Pattern(Protocol):
 
 
 def demangle(name: str) -> str:
-    found = _MANGLED.fullmatch(name) if len(name) <= LONGEST_NAME else None
+    found = _MANGLED.fullmatch(name) if name.startswith("_") and len(name) <= LONGEST_NAME else None
     if not found:
         return name
     import pydemumble
@@ -38,7 +43,7 @@ def _without_hashes(name: str) -> str:
     plain = _HASH.sub("#", name[:LONGEST_NAME].replace("\\_", "_"))
     if len(plain) > LONGEST_WORD:
         plain = _LONG_WORD.sub(r"\1", plain)
-    if _TILE.search(plain):
+    if re.search(_TILE, plain):
         plain = _AS_TYPED.sub(lambda found: (found[1] + (found[2] or "")).lower(), plain)
     return plain
 
@@ -52,11 +57,13 @@ class Classifier:
         self._roles: dict[tuple[Subject, str], LayerRule | None] = {}
         self._labels: dict[str, Label] = {}
         self._outcomes: dict[tuple[int, ...], Label] = {}
+        self._decisions: dict[tuple[int, ...], tuple[tuple[int, ...], set[int]]] = {}
         self._users = [index for index, rule in enumerate(self.rules) if not rule.shipped]
 
     @cached_property
     def _sieve(self) -> Sieve:
-        return Sieve({index: rule.match for index, rule in enumerate(self.rules) if rule.shipped})
+        patterns = {index: rule.match for index, rule in enumerate(self.rules) if rule.shipped}
+        return Sieve(patterns | {_UNTIDY: _MAY_BE_UNTIDY})
 
     def matches(self, index: int, name: str) -> bool:
         """Whether a rule's pattern fits a demangled name."""
@@ -100,25 +107,31 @@ class Classifier:
 
     def _deciding(self, name: str) -> tuple[int, ...]:
         """For each axis, the index of the first rule that matches, or -1. The role is decided first."""
-        name = demangle(name)
-        without_hashes, sieve = _without_hashes(name), self._sieve
-        candidates = sorted([*self._users, *sieve.hits(without_hashes)])
+        name = without_hashes = demangle(name)
+        hits = self._sieve.hits(name) if len(name) <= LONGEST_WORD else (_UNTIDY,)
+        if _UNTIDY in hits:
+            hits = self._sieve.hits(without_hashes := _without_hashes(name))
+        if self._users:
+            hits += tuple(index for index in self._users if self._matches(index, name, without_hashes))
+        while True:
+            if hits not in self._decisions:
+                decided = self._first_for_each_axis(sorted(set(hits) - {_UNTIDY}))
+                self._decisions[hits] = decided, self._sieve.unsure.intersection(decided)
+            decided, unproven = self._decisions[hits]
+            if not (misses := [index for index in unproven if not self._matches(index, name, without_hashes)]):
+                return decided
+            hits = tuple(index for index in hits if index not in misses)
+
+    def _first_for_each_axis(self, matching: Sequence[int]) -> tuple[int, ...]:
         decided = []
         role: Role = UNKNOWN
         for axis in AXES:
-            for index in candidates:
-                rule = self.rules[index]
-                is_proven = rule.shipped and index not in sieve.unsure
-                if (
-                    getattr(rule, axis)
-                    and rule.is_for(role)
-                    and (is_proven or self._matches(index, name, without_hashes))
-                ):
-                    role = rule.role if axis == "role" and rule.role else role
-                    break
-            else:
-                index = -1
-            decided.append(index)
+            giving = (
+                index for index in matching if getattr(self.rules[index], axis) and self.rules[index].is_for(role)
+            )
+            decided.append(index := next(giving, -1))
+            if axis == "role" and index >= 0:
+                role = self.rules[index].role or role
         return tuple(decided)
 
     def _rules_at(self, indices: tuple[int, ...]) -> dict[Axis, Rule]:

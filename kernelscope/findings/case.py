@@ -1,6 +1,7 @@
 """What every cause looks at: one run on a clock and, in a comparison, its twin."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -160,8 +161,11 @@ class Case:
         if not self.is_tensorrt:
             return None
         spent: dict[str, float] = {}
+        by_types: dict[tuple[str | None, ...], float] = defaultdict(float)
         for part, time_ms in zip(self.parts, self.run.part_ms, strict=True):
-            for name in {part.precision, part.output, part.weight_type}.intersection(QUANTIZED_TYPES):
+            by_types[part.precision, part.output, part.weight_type] += time_ms
+        for types, time_ms in by_types.items():
+            for name in set(types).intersection(QUANTIZED_TYPES):
                 spent[str(name)] = spent.get(str(name), 0) + time_ms
         asked = [name for name in QUANTIZED_TYPES if name in (self.setup.precisions or ())]
         return next(iter([*sorted(spent, key=lambda name: -spent[name]), *asked, *["int8"] * self.has_qdq]), None)

@@ -225,7 +225,7 @@ class Label(Struct, kw_only=True):
     @property
     def is_inferred(self) -> bool:
         """Whether the kernels around it gave the precision."""
-        return self.evidence.get("precision", "").startswith(Evidence.INFERRED.value)
+        return self.evidence.get("precision", "").startswith(Evidence.INFERRED)
 
 
 class Kernel(Label, kw_only=True):

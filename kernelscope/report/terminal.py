@@ -1,6 +1,8 @@
 """The report on one run, for a terminal."""
 
+import heapq
 from collections.abc import Sequence
+from operator import attrgetter
 
 from kernelscope.model.edits import Edit
 from kernelscope.model.results import Analysis, Finding, Layer, Outcome, Step
@@ -40,7 +42,7 @@ def _costliest(screen: Screen, analysis: Analysis, rows: int) -> None:
         title = f"{'costliest' if top[0].time_ms is not None else 'first'} of {count(len(analysis.layers), 'layer')}"
         screen.table(["ms", "math", "in → out", title], [layer_row(layer) for layer in top], "><<")
     elif analysis.costs:
-        costs = sorted(analysis.costs, key=lambda cost: -cost.time_ms)[:rows]
+        costs = heapq.nlargest(rows, analysis.costs, key=attrgetter("time_ms"))
         screen.table(
             [phrases.time_title(analysis), "class", "role", "costliest kernels"],
             [

@@ -124,7 +124,12 @@ class Codes(Generic[Key]):
         return code
 
     def column(self, distinct: Sequence[Key], index: Array) -> Array:
-        return np.array([self.code(value) for value in distinct], np.int32)[index]
+        with self._lock:
+            unseen = [value for value in dict.fromkeys(distinct) if value not in self._codes]
+            first = len(self.values)
+            self.values += unseen
+            self._codes.update(zip(unseen, range(first, len(self.values)), strict=True))
+        return np.fromiter(map(self._codes.__getitem__, distinct), np.int32, len(distinct))[index]
 
 
 class PairCodes:

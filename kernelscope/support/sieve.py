@@ -33,5 +33,5 @@ class Sieve:
             self.unsure.update([rule] * (wider != pattern))
         self._set.Compile()
 
-    def hits(self, name: str) -> list[int]:
-        return [self._rules[position] for position in self._set.Match(name.encode(errors="replace")) or ()]
+    def hits(self, name: str) -> tuple[int, ...]:
+        return tuple(map(self._rules.__getitem__, self._set.Match(name.encode(errors="replace")) or ()))

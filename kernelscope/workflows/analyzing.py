@@ -23,6 +23,7 @@ from kernelscope.readers.text.source import ReadOptions
 from kernelscope.support import progress
 from kernelscope.support.errors import KernelscopeError
 from kernelscope.support.files import shown_name, shown_path
+from kernelscope.support.memory import without_collecting
 from kernelscope.support.text import count, without_home_folders
 from kernelscope.toolchain import gpus, messages
 from kernelscope.workflows import models
@@ -45,6 +46,7 @@ class Options:
         return self.fix_arguments or ([shown_path(self.model)] if self.model else [])
 
 
+@without_collecting()
 def analyze(paths: Sequence[Path], options: Options) -> Analysis:
     if len(paths) == 1 and not paths[0].exists() and (chosen := re.fullmatch(r"(.+)#(\d{1,6})", str(paths[0]))):
         whole = analyze([Path(chosen[1])], options)

@@ -60,8 +60,6 @@ class TextCodes:
             distinct.filter(pc.invert(pc.is_in(distinct, pa.chunked_array(self._known)))) if self._known else distinct
         )
         self._known.append(unseen)
-        self._known_codes = np.append(
-            self._known_codes, np.fromiter(map(self._texts.code, unseen.to_pylist()), np.int64)
-        )
+        self._known_codes = np.append(self._known_codes, self._texts.column(unseen.to_pylist(), np.arange(len(unseen))))
         of_distinct = self._known_codes[integers(pc.index_in(distinct, pa.chunked_array(self._known)), 0)]
         return np.append(of_distinct, 0)[integers(encoded.indices, len(distinct))]

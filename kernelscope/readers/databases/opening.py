@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from itertools import repeat
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,8 +13,6 @@ BATCH_ROWS = 1 << 17
 
 Condition = tuple[str, str, int]
 """A column, a comparison and a value. A hint: the rows that fail it need not be returned."""
-GRID_BLOCKS, _GRID = "gridBlocks", ("gridX", "gridY", "gridZ")
-"""SQLite multiplies faster than it hands over values, so a table with a grid offers its product as a column."""
 
 
 class Database(Protocol):
@@ -30,7 +29,7 @@ class Database(Protocol):
 class Sqlite:
     def __init__(self, path: Path) -> None:
         # Immutable: SQLite then makes no lock or journal file, so a read-only folder works.
-        self._uri = f"{path.resolve().as_uri()}?mode=ro&immutable=1"
+        self._path, self._uri = path, f"{path.resolve().as_uri()}?mode=ro&immutable=1"
         with self.connect() as connection:
             names = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
         self._tables = {name for (name,) in names}
@@ -49,8 +48,7 @@ class Sqlite:
         if table not in self._tables:
             return []
         with self.connect() as connection:
-            names = [row[0] for row in connection.execute("SELECT name FROM pragma_table_info(?)", (table,))]
-        return names + [GRID_BLOCKS] * set(_GRID).issubset(names)
+            return [row[0] for row in connection.execute("SELECT name FROM pragma_table_info(?)", (table,))]
 
     def rows(self, table: str, columns: Sequence[str]) -> list[dict[str, Any]]:
         present = [column for column in self.columns(table) if column in columns]
@@ -58,18 +56,15 @@ class Sqlite:
             return []
         with self.connect() as connection:
             found = connection.execute(f"SELECT {', '.join(f'[{column}]' for column in present)} FROM [{table}]")
-            return [dict(zip(present, row, strict=True)) for row in found]
+            return list(map(dict, map(zip, repeat(present), found)))
 
     def batches(self, table: str, columns: Mapping[str, int | str], where: Sequence[Condition] = ()) -> Iterator[Any]:
         from kernelscope.readers.databases.scanning import Scan
 
-        sources = {name: f"[{name}]" for name in columns}
-        if GRID_BLOCKS in columns:
-            sources[GRID_BLOCKS] = f"CAST({' * '.join(_GRID)} AS INTEGER)"
         with self.connect() as connection:
-            scan = Scan(self._uri, connection, table, sources, columns, BATCH_ROWS)
+            scan = Scan(self._path, self._uri, table, columns, BATCH_ROWS)
             conditions = [f"[{name}] {test} {value:d}" for name, test, value in where]
-            yield from scan.where(conditions) if conditions else scan.whole()
+            yield from scan.where(conditions) if conditions else scan.whole(connection)
 
 
 @contextmanager

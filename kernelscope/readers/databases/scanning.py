@@ -1,78 +1,55 @@
 """Reading a long SQLite table as Arrow batches.
 
-The driver hands over one value at a time, which costs several times as much as a comparison inside SQLite. Many columns
-of a trace hold one value throughout (the process, the GPU, the thread), so those are compared and not handed over.
+Every driver hands over one value at a time, which took most of the time for a large trace. So plain integers and texts
+are decoded from the file's pages, a column at a time. The driver reads whatever else turns up.
 """
 
 import sqlite3
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-import adbc_driver_manager
-import adbc_driver_sqlite
-import numpy as np
 import pyarrow as pa
 
-SAMPLED_ROWS = 64
-"""From each end of a stretch of rows."""
-MOST_MISSES = 2
-"""A stretch that belies its sample is read twice. After this many, the rest of the table is read plainly."""
-
-
-def _repeated(value: int | None, rows: int) -> Any:
-    """`pa.repeat` would import pandas."""
-    if value is None:
-        return pa.nulls(rows)
-    return pa.Array.from_buffers(pa.int64(), rows, [None, pa.py_buffer(np.full(rows, value, np.int64))])
+from kernelscope.readers.databases import pages, records
 
 
 class Scan:
-    """`sources` gives each column's expression, and `nulls` what stands for null in it."""
+    """`nulls` names the columns, and gives what stands for null in each."""
 
-    def __init__(
-        self,
-        uri: str,
-        connection: sqlite3.Connection,
-        table: str,
-        sources: Mapping[str, str],
-        nulls: Mapping[str, int | str],
-        batch_rows: int,
-    ) -> None:
-        self._uri, self._connection, self._table = uri, connection, table
-        self._sources, self._nulls, self._batch_rows = sources, nulls, batch_rows
-        declared = connection.execute("SELECT name FROM pragma_table_info(?) WHERE [notnull]", (table,))
-        self._never_null = {name for (name,) in declared}
+    def __init__(self, path: Path, uri: str, table: str, nulls: Mapping[str, int | str], batch_rows: int) -> None:
+        self._path, self._uri, self._table, self._nulls, self._batch_rows = path, uri, table, nulls, batch_rows
 
-    def whole(self) -> Iterator[Any]:
-        first, last = self._row_ids()
-        if last - first < self._batch_rows:
+    def _layout(self, connection: sqlite3.Connection) -> tuple[pages.Tree, dict[str, int]]:
+        """The table's pages, and each column's position in a record."""
+        declared = connection.execute("SELECT name, pk, hidden FROM pragma_table_xinfo(?)", (self._table,)).fetchall()
+        # A record holds no value for a key that is the row id, nor for a computed column.
+        positions = {name: at for at, (name, is_key, _) in enumerate(declared) if name in self._nulls and not is_key}
+        root = connection.execute("SELECT rootpage FROM sqlite_master WHERE name = ?", (self._table,)).fetchone()
+        if len(positions) < len(self._nulls) or any(is_hidden for *_, is_hidden in declared) or not root:
+            raise pages.Unusual
+        return pages.Tree(self._path, root[0]), positions
+
+    def whole(self, connection: sqlite3.Connection) -> Iterator[Any]:
+        try:
+            tree, positions = self._layout(connection)
+        except pages.Unusual:
             yield from self.where([])
             return
-        misses = 0
-        while first <= last and misses < MOST_MISSES:
-            rows = min(self._batch_rows, last - first + 1)
-            stretch = f"rowid BETWEEN {first} AND {first + rows - 1}"
-            constants = self._constants(stretch)
-            tests = [
-                f"{self._sources[name]} IS {'NULL' if value is None else value}" for name, value in constants.items()
-            ]
-            batches = list(self.where([stretch, *tests], leave_out=constants))
-            if sum(map(len, batches)) == rows:
-                yield from (self._with_constants(batch, constants) for batch in batches)
-            else:  # some row differs, or the row ids have gaps
-                misses += 1
-                yield from self.where([stretch])
-            first += rows
-        if first <= last:
-            yield from self.where([f"rowid >= {first}"])
+        for rows in tree.batches(self._batch_rows):
+            try:
+                found = records.columns(rows, {positions[name]: null for name, null in self._nulls.items()})
+            except pages.Unusual:
+                yield from self.where(["rowid BETWEEN {} AND {}".format(*records.row_ids(rows))])
+            else:
+                yield pa.RecordBatch.from_arrays(found, list(self._nulls))
 
-    def where(self, conditions: Sequence[str], leave_out: Container[str] = ()) -> Iterator[Any]:
+    def where(self, conditions: Sequence[str]) -> Iterator[Any]:
+        import adbc_driver_manager
+        import adbc_driver_sqlite
+
         # The driver takes a column's type from its first rows, so a null must not stand there.
-        selected = ", ".join(
-            source if name in self._never_null else f"IFNULL({source}, {self._nulls[name]!r}) AS [{name}]"
-            for name, source in self._sources.items()
-            if name not in leave_out
-        )
+        selected = ", ".join(f"IFNULL([{name}], {null!r}) AS [{name}]" for name, null in self._nulls.items())
         try:
             with (
                 adbc_driver_sqlite.connect(self._uri) as database,
@@ -86,34 +63,3 @@ class Scan:
                     yield from (batch for batch in reader if batch.num_rows)
         except (adbc_driver_manager.Error, pa.ArrowException, OSError) as error:
             raise sqlite3.DatabaseError(str(error)) from None
-
-    def _row_ids(self) -> tuple[int, int]:
-        """The first and the last. Zeros for a table without any."""
-        ends = (f"SELECT {end}(rowid) FROM [{self._table}]" for end in ("MIN", "MAX"))
-        try:
-            first, last = (self._connection.execute(end).fetchone()[0] or 0 for end in ends)
-        except sqlite3.OperationalError:  # WITHOUT ROWID
-            return 0, 0
-        return first, last
-
-    def _constants(self, stretch: str) -> dict[str, int | None]:
-        """The columns that seem to hold one value there. The first is always read, so that rows can be counted."""
-        query = f"SELECT {', '.join(self._sources.values())} FROM [{self._table}] WHERE {stretch} ORDER BY rowid"
-        sample = [
-            row for end in ("", "DESC") for row in self._connection.execute(f"{query} {end} LIMIT {SAMPLED_ROWS}")
-        ]
-        return {
-            name: values[0]
-            for name, values in list(zip(self._sources, zip(*sample, strict=True), strict=False))[1:]
-            if len(set(values)) == 1
-            if values[0] is None or type(values[0]) is type(self._nulls[name]) is int
-        }
-
-    def _with_constants(self, batch: Any, constants: Mapping[str, int | None]) -> Any:
-        def column(name: str) -> Any:
-            if name not in constants:
-                return batch[name]
-            value, null = constants[name], self._nulls[name]
-            return _repeated(null if value is None and isinstance(null, int) else value, len(batch))
-
-        return pa.RecordBatch.from_arrays([column(name) for name in self._sources], list(self._sources))

@@ -13,7 +13,7 @@ from kernelscope.model.events import OPEN_END, Events, OpKind, RangeLabel, Scope
 from kernelscope.model.results import Device
 from kernelscope.model.trace import Trace
 from kernelscope.readers.databases import arrow
-from kernelscope.readers.databases.opening import GRID_BLOCKS, Condition, Database
+from kernelscope.readers.databases.opening import Condition, Database
 from kernelscope.readers.trtexec import inspector
 from kernelscope.support import progress
 from kernelscope.support.columns import (
@@ -108,8 +108,7 @@ class _Reader:
         present = self._database.columns(table)
         name_column = "demangledName" if "demangledName" in present else "shortName"
         if kind == OpKind.KERNEL:
-            optional |= {name_column: -1, "graphNodeId": 0}
-            optional |= {GRID_BLOCKS: 0} if GRID_BLOCKS in present else {"gridX": 0, "gridY": 1, "gridZ": 1}
+            optional |= {name_column: -1, "graphNodeId": 0, "gridX": 0, "gridY": 1, "gridZ": 1}
         elif "copyKind" in present:
             optional["copyKind"] = 0
         elif kind == OpKind.GRAPH:
@@ -131,7 +130,7 @@ class _Reader:
             if kind == OpKind.KERNEL:
                 ops["name"] = kernel_names(batch[name_column], self._strings, self._names)
                 ops["node"] = batch["graphNodeId"]
-                ops["blocks"] = grid_blocks(batch[name] for name in optional if name.startswith("grid"))
+                ops["blocks"] = grid_blocks(batch[f"grid{side}"] for side in "XYZ")
                 if ops["node"].any():
                     self.used_graphs = True
                 progress.step(f"read {self.events.ops.rows:,} kernels")
