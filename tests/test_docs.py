@@ -115,5 +115,5 @@ def test_every_fault_and_edit_is_described():
 
 
 def test_the_rules_for_layers_and_the_facts_in_the_manual_are_valid(run):
-    (_, layers), (_, facts) = blocks(ROOT / "docs" / "rules.md", "toml")
-    assert run("rules", "check", synthetic.write("acme.toml", f"{layers}\n{facts}")).status == 0
+    texts = [text for page in ("rules.md", "errors.md") for _, text in blocks(ROOT / "docs" / page, "toml")]
+    assert len(texts) == 4 and run("rules", "check", synthetic.write("acme.toml", "\n".join(texts))).status == 0

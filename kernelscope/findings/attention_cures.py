@@ -11,10 +11,10 @@ from kernelscope.graph.placement import reasons
 from kernelscope.model.edits import Edit
 from kernelscope.model.results import AttentionSite
 from kernelscope.model.vocabulary import FULL_TYPES, UNKNOWN
+from kernelscope.toolchain import gpus
 from kernelscope.toolchain.facts import Features
 from kernelscope.toolchain.versions import NEWEST
 
-FIRST_GPU_THAT_FUSES_INT8 = (7, 5)
 _UNRECOGNISED = (
     "Look between its two MatMuls for a step that TensorRT does not fuse, such as a guard against NaN, or for a "
     "head size that it has no kernel for."
@@ -52,11 +52,11 @@ def _obstacle_at(site: AttentionSite, limits: Features) -> str:
 
 def _obstacle(case: Case, steps: list[int]) -> str:
     """Why none of this engine's loose attention can fuse in INT8. Empty where some may."""
-    limits, capability = _limits(case), case.setup.device.compute_capability
+    limits = _limits(case)
     if case.quantized != "int8":
         return ""
-    if capability and capability < FIRST_GPU_THAT_FUSES_INT8:
-        return "INT8 attention fuses only from compute capability {}.{}.".format(*FIRST_GPU_THAT_FUSES_INT8)
+    if gpus.fuses_int8_attention(case.setup.device) is False:
+        return "INT8 attention fuses only from compute capability 7.5."
     if sites := case.run.analysis.attention_sites:
         obstacles = [_obstacle_at(site, limits) for site in sites]
         others_are_fused = case.run.time_in(lambda part: part.role == "attention") and not _model_edits(

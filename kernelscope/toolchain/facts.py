@@ -45,6 +45,12 @@ class Features(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
     largest_top_k: int
     fp8_conv_channels: int
     fp8_conv_window: int
+    fp8_conv_fallback: bool
+    stored_scalars: bool
+    branches_of_two_shapes: bool
+    folds_known_conditions: bool
+    int8_gelu_into_float: bool
+    pair_behind_float_attention: bool
 
 
 FEATURES = {field.encode_name: field.type for field in msgspec.structs.fields(Features)}
@@ -61,12 +67,19 @@ class Row(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     attributes: dict[str, list[int | float | str]] = {}
     outputs: int | None = None
     floats: list[str] = []
+    ranks: list[int] = []
+    never_holds: dict[str, list[str]] = {}
+    lower_case: list[str] = []
+    last_opset: int | None = None
+    instead: str | None = None
+    verified: bool = True
     toolkit: str | None = None
     quantizes: bool = False
 
     @property
     def is_limit(self) -> bool:
-        return bool(self.attributes or self.outputs or self.floats)
+        of_attributes = self.attributes or self.never_holds or self.lower_case
+        return bool(of_attributes or self.outputs or self.floats or self.ranks or self.last_opset)
 
     def covers(self, version: Version | None) -> bool:
         return covers(self.versions, version)
@@ -103,7 +116,7 @@ def _row(table: Any) -> Row:
         if row.feature == "newest-release" and not re.fullmatch(r"\d+\.\d+", row.value):
             raise ValueError('write the release as "11.2"')
     elif not (isinstance(row.value, bool) or (row.value is None and (row.is_limit or row.toolkit))):
-        raise ValueError("it decides nothing. Give value = true or false, or attributes, outputs or floats")
+        raise ValueError("it decides nothing. Give value = true or false, or a limit such as attributes")
     return row
 
 

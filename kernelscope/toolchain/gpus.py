@@ -59,6 +59,12 @@ def has_tensor_cores_for_int8(device: Device) -> bool | None:
     return device.compute_capability >= (7, 2) and not _WITHOUT_TENSOR_CORES.search(device.name or "")
 
 
+def fuses_int8_attention(device: Device) -> bool | None:
+    """NVIDIA's guide lists 7.5 to 9.0, 12.0 and 12.1. It leaves out the B200 and Thor, so those are not known."""
+    capability = device.compute_capability
+    return None if capability is None or (9, 0) < capability < (12, 0) else capability >= (7, 5)
+
+
 def has_fp8(device: Device) -> bool:
     return (device.compute_capability or (0, 0)) >= (8, 9)
 

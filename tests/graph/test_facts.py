@@ -34,7 +34,7 @@ def test_every_release_has_every_feature_and_every_row_a_source():
 
 @pytest.mark.parametrize(
     ("tensorrt", "is_newer"),
-    [("11", False), ("11.1", False), ("11.2", True), ("12", True), ("rtx", False), ("rtx 1.9", True)],
+    [("11", False), ("11.4", False), ("11.5", True), ("12", True), ("rtx", False), ("rtx 1.9", True)],
 )
 def test_a_release_newer_than_the_table_is_said_to_be(tensorrt, is_newer):
     assert ("newer-release" in findings(one_node("Abs"), tensorrt=tensorrt, parser=False)) == is_newer
@@ -132,3 +132,62 @@ def test_a_failure_is_ours_unless_the_model_is_invalid(run, monkeypatch):
     monkeypatch.setattr(describing, "structure", lambda _: np.zeros(1)[5])
     said = run("lint", "model.onnx").err
     assert "fault in kernelscope" in said and "IndexError" in said and "not a valid" not in said
+
+
+def sampler(mode, opset=20):
+    net = Net(opset)
+    x, grid = net.input("x", [1, 4, 8, 8]), net.input("grid", [1, 8, 8, 2])
+    return net.save("model.onnx", {net.op("GridSample", x, grid, mode=mode): 4})
+
+
+@pytest.mark.parametrize(
+    ("mode", "opset", "tensorrt", "is_wrong"),
+    [
+        ("linear", 20, "10.3", True), ("cubic", 20, "11.1", True), ("nearest", 20, "10.3", False),
+        ("bilinear", 16, "10.3", False), ("linear", 20, "rtx", False),
+    ],
+)  # fmt: skip
+def test_a_form_that_is_misread_in_silence_is_a_fault(mode, opset, tensorrt, is_wrong):
+    found = findings(sampler(mode, opset), tensorrt=tensorrt, parser=False)
+    assert ("samples the nearest pixel" in found.get("misread", {}).get("evidence", "")) == is_wrong
+
+
+def test_no_model_is_written_whose_engine_would_be_wrong():
+    with pytest.raises(kernelscope.KernelscopeError, match=r"(?s)cannot be repaired.*nearest pixel"):
+        fixed(sampler("cubic"), tensorrt="10.3")
+
+
+@pytest.mark.parametrize(
+    ("equation", "tensorrt", "expected"),
+    [
+        ("abcD->abDc", "10.3", ["operator-form"]),
+        ("...cd->...dc", "8.6", ["operator-form"]),
+        ("...cd->...dc", "10.12", []),
+    ],
+)
+def test_an_attributes_text_can_have_a_limit(equation, tensorrt, expected):
+    assert list(faults(one_node("Einsum", equation=equation), tensorrt)) == expected
+
+
+def squeezer(channels):
+    """As PyTorch writes `squeeze(1)`."""
+    net = Net(17)
+    x, one = net.op("Relu", net.input("x", ["batch", channels, 8])), net.constant([1], "i8")
+    branches = {
+        f"{side}_branch": onnx.helper.make_graph(
+            [onnx.helper.make_node(op, inputs, [side], side)],
+            side,
+            [],
+            [onnx.helper.make_tensor_value_info(side, 1, None)],
+        )
+        for side, op, inputs in (("then", "Squeeze", [x, one]), ("else", "Identity", [x]))
+    }
+    is_one = net.op("Equal", net.op("Gather", net.op("Shape", x), one), one)
+    return net.save("model.onnx", {net.op("Relu", net.op("If", is_one, **branches)): 2})
+
+
+@pytest.mark.parametrize(
+    ("channels", "tensorrt", "is_refused"), [(1, "10.13", True), (1, "rtx", False), ("channels", "rtx", True)]
+)
+def test_branches_must_agree_in_rank(channels, tensorrt, is_refused):
+    assert ("unlike-branches" in findings(squeezer(channels), tensorrt=tensorrt, parser=False)) == is_refused

@@ -105,6 +105,7 @@ SCALAR = Objection(
     "a scalar cannot be quantized",
     "TensorRT needs a dimension.",
     "fold-constant",
+    where_built="TensorRT-RTX fails at a stored scalar behind a DQ, and this version's parser reads it the same way.",
 )
 BAD_SCALE = Objection(
     "bad-scale", "Scales are not positive", "a scale must be positive",
@@ -198,9 +199,32 @@ MISSING_OPERATOR = Objection(
     cure=_WITHOUT_IT,
 )  # fmt: skip
 OPERATOR_FORM = Objection(
-    "operator-form", "Operators have a form that this version does not take", "", "The build fails at them.", None,
-    cure=_WITHOUT_IT,
+    "operator-form", "Operators have a form that this version does not take",
+    "TensorRT refuses it, and the default means the same", "The build fails at them.", None, cure=_WITHOUT_IT,
 )  # fmt: skip
+MISREAD = Objection(
+    "misread",
+    "Operators have a form that this version computes wrongly",
+    "TensorRT misreads it, and the default means the same",
+    "The engine builds without a word, but its outputs are not the model's.",
+    None,
+    where_built="Earlier versions compute something else without a word, and this one was not checked.",
+    cure=_WITHOUT_IT,
+)
+UNLIKE_BRANCHES = Objection(
+    "unlike-branches",
+    "The branches of an If give different shapes",
+    "the model's shapes decide which branch runs",
+    "They must agree in rank, and before TensorRT 10.11 in shape.",
+    None,
+    cure="Make both branches give one shape. If the If comes from PyTorch's squeeze, index that dimension instead.",
+)
+FP8_CONVOLUTION = Objection(
+    "fp8-convolution",
+    "Convolutions have FP8 pairs on channels that FP8 has no kernel for",
+    "this version does not fall back to floats for it",
+    "The builder finds no implementation.",
+)
 OTHER_TOOLKIT = Objection(
     "other-toolkit",
     "The model has another toolkit's own operators",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from kernelscope.graph.checks import clamps, objections, unsupported
+from kernelscope.graph.checks import branches, clamps, objections, unsupported
 from kernelscope.graph.checks.objections import Objection, Refusal
 from kernelscope.graph.ir import pairs
 from kernelscope.graph.ir.document import Document, given
@@ -79,6 +79,8 @@ def _objections(form: Form, takes: Features) -> list[Objection]:
         return [*found, objections.BAD_SCALE]
     if form.shape == [] and not takes.scalar_pairs:
         return [*found, objections.SCALAR]
+    if form.shape == [] and form.is_constant and not form.quantizer:
+        return [*found, _unless(takes.stored_scalars, objections.SCALAR)]
     found += _about_the_axis(form, takes)
     is_mixed = form.quantizer and form.source_type not in (ir.DataType.UNDEFINED, form.scale_type)
     if is_mixed and form.scale_type in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16):
@@ -137,10 +139,15 @@ def _of_multiplies(document: Document, forms: dict[ir.Node, Form], takes: Featur
         name, weights = node.name or "", document.fact(given(node, 1)).shape
         kinds = {"int8" if form.dtype in INTEGERS else form.kind for form in operands}
         is_grouped = node.op_type == "ConvTranspose" and node.attributes.get_int("group", 1) > 1
+        is_unaligned = not takes.fp8_conv_fallback and any(
+            size % takes.fp8_conv_channels for size in (weights or ())[1:2]
+        )
         if kinds == {"int8", "fp8"} and not takes.mixed_types:
             objection = objections.MIXED_TYPES
         elif is_grouped and operands[1:] and weights and weights[1] < takes.deconv_group_channels:
             objection = objections.GROUPED_DECONV
+        elif kinds == {"fp8"} and node.op_type == "Conv" and operands[1:] and is_unaligned:
+            objection = objections.FP8_CONVOLUTION
         else:
             continue
         for position in (0, 1):
@@ -185,7 +192,7 @@ def find(document: Document, release: Release) -> list[Refusal]:
         found += [*_of_pairs(document, hidden, takes), *_of_multiplies(document, hidden.forms, takes)]
         found += () if takes.optional_kernel_shape else _of_kernel_shapes(document, hidden.forms)
         found += () if takes.half_scales else _of_half_scales(document, hidden.forms)
-    found += unsupported.missing_operators(document, release.facts)
+    found += [*unsupported.missing_operators(document, release.facts), *branches.find(document, takes)]
     needed = _leading_to_an_output(document) if found else set()
     why = "the parser reads even a node that leads to no output"
     return [

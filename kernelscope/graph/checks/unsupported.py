@@ -1,6 +1,7 @@
 """Operators that a release of TensorRT lacks, or takes only in other forms."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -9,6 +10,7 @@ from kernelscope.graph.checks.objections import Refusal
 from kernelscope.graph.ir import integers
 from kernelscope.graph.ir.describing import type_name
 from kernelscope.graph.ir.document import Document, given, input_of
+from kernelscope.graph.ir.inference import Fact
 from kernelscope.model.edits import Edit
 from kernelscope.toolchain.facts import Facts, Row
 
@@ -33,16 +35,41 @@ def integer_operators(document: Document) -> list[Refusal]:
     return replaceable or [Refusal(objection, node.name or "") for node in nodes]
 
 
-def _beyond(document: Document, node: ir.Node, limit: Row) -> Iterator[str]:
-    for name, allowed in limit.attributes.items():
-        value = node.attributes[name].value if name in node.attributes else []
-        if any(each not in allowed for each in (value if isinstance(value, tuple | list) else [value])):
-            yield f"{name} = {list(value) if isinstance(value, tuple) else value}"
+class _Breach(NamedTuple):
+    """How a node passes a limit, and the attribute by which it does."""
+
+    form: str
+    attribute: str | None = None
+
+
+def _breaches(document: Document, node: ir.Node, limit: Row) -> Iterator[_Breach]:
+    for name, attribute in node.attributes.items():
+        value = attribute.value
+        values = value if isinstance(value, tuple | list) else [value]
+        is_other = name in limit.attributes and any(each not in limit.attributes[name] for each in values)
+        text = value if isinstance(value, str) else ""
+        holds = any(part in text for part in limit.never_holds.get(name, ()))
+        if is_other or holds or (name in limit.lower_case and text != text.lower()):
+            yield _Breach(f"{name} = {list(value) if isinstance(value, tuple) else value}", name)
     if limit.outputs and (outputs := sum(bool(value.name) for value in node.outputs)) > limit.outputs:
-        yield f"{outputs} outputs"
-    kind = type_name(document.fact(first).dtype) if (first := input_of(node, 0)) else "unknown"
-    if limit.floats and kind not in (*limit.floats, "unknown"):
-        yield f"{kind.upper()} inputs"
+        yield _Breach(f"{outputs} outputs")
+    dtype, shape = document.fact(first) if (first := input_of(node, 0)) else Fact()
+    if limit.floats and (kind := type_name(dtype)) not in (*limit.floats, "unknown"):
+        yield _Breach(f"{kind.upper()} inputs")
+    if limit.ranks and shape is not None and len(shape) not in limit.ranks:
+        yield _Breach(f"{len(shape)} dimensions")
+    if limit.last_opset and document.opset > limit.last_opset:
+        yield _Breach(f"its form of opset {document.opset}")
+
+
+def _beyond_limits(document: Document, node: ir.Node, limits: Sequence[Row]) -> Refusal | None:
+    """What the parser refuses comes before what it misreads."""
+    ranked = sorted(limits, key=lambda limit: (not limit.verified, bool(limit.instead)))
+    for limit, breach in ((row, breach) for row in ranked for breach in _breaches(document, node, row)):
+        objection = objections.MISREAD if limit.instead else objections.OPERATOR_FORM
+        detail = f"{node.op_type} with {breach.form}" + (f" {limit.instead}" if limit.instead else "")
+        return Refusal(objection if limit.verified else objection.as_note(), node.name or "", detail=detail)
+    return None
 
 
 def _k(document: Document, top_k: ir.Node) -> int:
@@ -56,8 +83,8 @@ def missing_operators(document: Document, facts: Facts) -> Iterator[Refusal]:
             maker = facts.toolkit(name)
             objection = objections.OTHER_TOOLKIT if maker else objections.MISSING_OPERATOR
             yield Refusal(objection, node.name or "", detail=node.op_type + (f" of {maker.toolkit}" if maker else ""))
-        elif forms := [form for limit in facts.limits(name) for form in _beyond(document, node, limit)]:
-            yield Refusal(objections.OPERATOR_FORM, node.name or "", detail=f"{node.op_type} with {forms[0]}")
+        elif (limits := facts.limits(name)) and (refusal := _beyond_limits(document, node, limits)):
+            yield refusal
         elif node.op_type == "TopK" and _k(document, node) > facts.features.largest_top_k:
             detail = f"TopK with K over {facts.features.largest_top_k:,}"
             yield Refusal(objections.OPERATOR_FORM, node.name or "", detail=detail)
