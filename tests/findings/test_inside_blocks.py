@@ -214,3 +214,16 @@ def test_users_add_attention_kernels_and_remedies(run):
     assert run("rules", "check", mine).status == 0
     write(mine, mine.read_text().replace("__myl_MeaSubMul", "other"))
     assert "does not match its example" in run("rules", "check", mine).err
+
+
+@pytest.mark.parametrize(("tokens", "advises_pairs"), [(1500, False), (197, True)])
+def test_without_the_model_a_blocks_own_shape_shows_a_long_attention(tokens, advises_pairs):
+    tensor = {"Dimensions": [8, tokens, 768], "Format/Datatype": "Float"}
+    entry = {
+        "Name": BLOCK,
+        "LayerType": "Myelin",
+        "Inputs": [{"Name": "x", **tensor}],
+        "Outputs": [{"Name": "y", **tensor}],
+    }
+    found = finding(analyze(block(*LOOSE), write("layers.json", json.dumps({"Layers": [entry]}))), "unfused-attention")
+    assert ("Add Q/DQ pairs" in found.fix, "1,500 positions" in found.fix) == (advises_pairs, not advises_pairs)

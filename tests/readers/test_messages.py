@@ -174,3 +174,16 @@ def test_pytorchs_table_counts_kernels_once_and_knows_what_was_cut(run):
     for rows in ([others[1], *kernels], [("aten::conv2d", "1.000ms", "6.000ms")]):
         refused = run("analyze", torch_table(rows))
         assert refused.status == 2 and "export_chrome_trace" in refused.err
+
+
+def test_pytorchs_table_needs_no_header():
+    whole = POSTS / "torch-1.txt"
+    assert pasted(*whole.read_text().splitlines()[3:]).totals == analyze(whole).totals
+
+
+def test_the_parsers_reason_may_name_the_node():
+    lines = (
+        "[E] [TRT] ModelImporter.cpp:949: ERROR: ModelImporter.cpp:195 In function parseNode:",
+        "[6] Invalid Node - /a/Q",
+    )
+    assert pasted(*lines).setup.failure.node == "/a/Q"

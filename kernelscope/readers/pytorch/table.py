@@ -37,7 +37,8 @@ def _nanoseconds(text: str) -> int:
 
 
 def sniff(head: str) -> bool:
-    return bool(_HEADER.search(head))
+    """A paste may lack the header, but the columns of a row are always the same."""
+    return bool(_HEADER.search(head) or (_TOTAL.search(head) and _FIGURES.search(head)))
 
 
 def _trace(rows: list[_Row], total_ns: int | None, source: Source) -> Trace | None:
@@ -61,12 +62,12 @@ def _trace(rows: list[_Row], total_ns: int | None, source: Source) -> Trace | No
 
 
 def read(source: Source) -> list[Trace]:
-    tables: list[list[_Row]] = []
+    tables: list[list[_Row]] = [[]]
     totals: dict[int, int] = {}
     for line in source.lines():
         if _HEADER.search(line):
             tables.append([])
-        elif tables and (found := _FIGURES.search(line)):
+        elif found := _FIGURES.search(line):
             tables[-1].append(
                 _Row(line[: found.start()].strip(), _nanoseconds(found[1]), _nanoseconds(found[2]), int(found[3]))
             )

@@ -41,6 +41,7 @@ _ANY = re.compile("|".join(p.pattern for p in (_CRASH, _LOST_THE_GPU, _OF_THE_PA
 _LAYER = re.compile(r"(?:implementation for node|formats consistent with .*? for node) (.+?)\.?\)?$")
 _NODE = re.compile(
     r'^name: "(.+)"$|In node -?\d+ with name: (.+?) and operator|Error Code \d+: [\w ]+ \((/\S+|[A-Z]\w+_\d+): '
+    r"|Invalid Node - (\S+)"
 )
 _OUTPUT = re.compile(r'While parsing node number \d+ \[\w+ -> "(.+)"\]')
 _SAYS_NOTHING = re.compile(
