@@ -4,7 +4,7 @@ A cell is the record's size, the row id, and the record. That is a header with e
 the size of its value, and then the values. Most columns of a trace have one serial type throughout, and cost nothing.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ _NULL, _FLOAT, _ONE, _FIRST_BLOB, _FIRST_TEXT = 0, 7, 9, 12, 13
 _SIZES = np.array([0, 1, 2, 3, 4, 6, 8, 8, 0, 0, 0, 0, *(extra // 2 for extra in range(116))], np.intp)
 """The bytes of a value, for each serial type that fits in one byte."""
 _SHIFTS = np.where(_SIZES[:_FIRST_BLOB], 64 - 8 * _SIZES[:_FIRST_BLOB], 0)
-_WORD = 8
+_WORD, _COPIED_BYTES = 8, 32
 CACHED_ROWS = 1 << 15
 """Each row is visited for every column, so no more are taken at a time than stay in the CPU's cache."""
 
@@ -27,30 +27,55 @@ def _window(data: Array, dtype: str) -> Array:
     return np.ndarray((len(data) - np.dtype(dtype).itemsize + 1,), dtype, data, strides=(1,))
 
 
-def _words(data: Array, at: Array, dtype: str) -> Array:
-    try:
-        return _window(data, dtype)[at]
-    except IndexError:  # a value in the file's last bytes
-        last = len(data) - _WORD
-        if at.max() > len(data):
-            raise Unusual from None
-        words, tail = _window(data, dtype)[np.minimum(at, last)], np.append(data[last:], np.zeros(_WORD, np.uint8))
-        words[at > last] = _window(tail, dtype)[at[at > last] - last]
-        return words
+class _Cursor:
+    """A position in each row. While all rows advance alike, one copy of their next bytes serves several reads."""
 
+    def __init__(self, data: Array, at: Array) -> None:
+        self._data, self._at, self._ahead = data, at, 0
+        self._copy: Array | None = None
 
-def _varints(data: Array, at: Array, *, skip: bool = False) -> tuple[Array, Array]:
-    """Numbers of seven bits a byte, and the positions after them."""
-    octets = _words(data, at, "<u8").view(np.uint8).reshape(-1, _WORD)
-    more, lengths = octets[:, 0] > 127, np.ones(len(at), np.uint8)
-    values = at if skip else (octets[:, 0] & 127).astype(np.intp)
-    for place in range(1, _WORD):
-        if not more.any():
-            return values, at + lengths
-        values = values if skip else np.where(more, values << 7 | octets[:, place] & 127, values)
-        lengths += more
-        more &= octets[:, place] > 127
-    raise Unusual
+    @property
+    def at(self) -> Array:
+        return self._at + self._ahead
+
+    def skip(self, sizes: Array | int) -> None:
+        if isinstance(sizes, int):
+            self._ahead += sizes
+        else:
+            self._at, self._copy = self._at + sizes, None
+
+    def _copied(self) -> Array:
+        data, at, dtype = self._data, self._at, f"V{_COPIED_BYTES}"
+        try:
+            return _window(data, dtype)[at]
+        except IndexError:  # a row in the file's last bytes
+            last = len(data) - _COPIED_BYTES
+            if at.max() > len(data):
+                raise Unusual from None
+            copy, tail = _window(data, dtype)[np.minimum(at, last)], np.pad(data[last:], (0, _COPIED_BYTES))
+            copy[at > last] = _window(tail, dtype)[at[at > last] - last]
+            return copy
+
+    def peek(self, dtype: str, offset: int = 0) -> Array:
+        if self._copy is None or self._ahead + _WORD > _COPIED_BYTES:
+            self._at, self._ahead = self.at if self._ahead else self._at, 0
+            self._copy = self._copied()
+        return np.ndarray(self._at.shape, dtype, self._copy, self._ahead + offset, (_COPIED_BYTES,))
+
+    def varint(self, *, skip: bool = False) -> Array:
+        """A number of seven bits a byte."""
+        octets = self.peek("u1").copy()
+        more, lengths = octets > 127, np.ones(len(octets), np.uint8)
+        values = octets if skip or not more.any() else (octets & 127).astype(np.intp)
+        for place in range(1, _WORD):
+            if not more.any():
+                self.skip(place if lengths.min() == place else lengths)
+                return values
+            octets = self.peek("u1", place).copy()
+            values = values if skip else np.where(more, values << 7 | octets & 127, values)
+            lengths += more
+            more &= octets > 127
+        raise Unusual
 
 
 def row_ids(rows: Rows) -> tuple[int, int]:
@@ -68,22 +93,18 @@ def row_ids(rows: Rows) -> tuple[int, int]:
     return ids[0], ids[1]
 
 
-def _serial_types(data: Array, at: Array, header_end: Array, columns: int) -> Iterator[Array | int]:
-    """Of each column in turn: one number if all rows agree. Eight that take a byte each are read at once."""
-    while columns:
-        words = _words(data, at, "<u8")
+def _serial_types(header: _Cursor, columns: int) -> list[Array | int]:
+    """Of each column: one number if all rows agree. Eight that take a byte each are read at once."""
+    found: list[Array | int] = []
+    while len(found) < columns:
+        words = header.peek("<u8").copy()
         octets = words.view(np.uint8).reshape(-1, _WORD)
         some, every = (int(bits.reduce(words)).to_bytes(_WORD, "little") for bits in (np.bitwise_or, np.bitwise_and))
-        short = min(columns, next((place for place in range(_WORD) if some[place] > 127), _WORD))
-        found: list[Array | int] = [some[i] if some[i] == every[i] else octets[:, i] for i in range(short)]
-        at = at + short
-        if not short:
-            types, at = _varints(data, at)
-            found.append(types)
-        if (at > header_end).any():  # a row from before a column was added
-            raise Unusual
-        columns -= len(found)
-        yield from found
+        short = min(columns - len(found), next((place for place in range(_WORD) if some[place] > 127), _WORD))
+        found += [some[i] if some[i] == every[i] else octets[:, i].copy() for i in range(short)]
+        header.skip(short)
+        found += [] if short else [header.varint()]
+    return found
 
 
 def _sizes(types: Array | int) -> Array | int:
@@ -94,19 +115,19 @@ def _sizes(types: Array | int) -> Array | int:
     return np.where(types < _FIRST_BLOB, _SIZES.take(types, mode="clip"), (types - _FIRST_BLOB) >> 1)
 
 
-def _integers(data: Array, at: Array, types: Array | int, null: int) -> Any:
+def _integers(cursor: _Cursor, rows: int, types: Array | int, null: int) -> Any:
     low, high = int(np.min(types)), int(np.max(types))
     if high > _ONE or (low <= _FLOAT <= high and np.any(types == _FLOAT)):
         raise Unusual
     without_bytes = np.array([null, *[0] * 8, 1], np.int64)
     if low == high and not _SIZES[low]:
-        values = np.full(len(at), without_bytes[low])
+        values = np.full(rows, without_bytes[low])
     else:
-        values = _words(data, at, ">i8").astype(np.int64)
+        values = cursor.peek(">i8").astype(np.int64)
         values >>= _SHIFTS[low] if low == high else _SHIFTS.take(types)
         if low == _NULL or high > _FLOAT:
             values = np.where((types == _NULL) | (types > _FLOAT), without_bytes.take(types), values)
-    return pa.Array.from_buffers(pa.int64(), len(at), [None, pa.py_buffer(values)])
+    return pa.Array.from_buffers(pa.int64(), rows, [None, pa.py_buffer(values)])
 
 
 def _texts(data: Array, at: Array, types: Array | int) -> Any:
@@ -135,27 +156,25 @@ def columns(rows: Rows, nulls: Mapping[int, int | str]) -> list[Any]:
 
 
 def _columns(rows: Rows, nulls: Mapping[int, int | str]) -> list[Any]:
-    data = rows.data
-    record_bytes, at = _varints(data, rows.cells)
-    _, record = _varints(data, at, skip=True)
-    header_bytes, at = _varints(data, record)
-    value_at, ahead = record + header_bytes, 0
-    places = {}
-    for position, types in enumerate(_serial_types(data, at, value_at, max(nulls) + 1)):
-        if position in nulls:
-            value_at, ahead = value_at + ahead if ahead else value_at, 0
-            places[position] = value_at, types
-        if isinstance(sizes := _sizes(types), int):
-            ahead += sizes
-        else:
-            value_at = value_at + sizes
+    data, header = rows.data, _Cursor(rows.data, rows.cells)
+    record_bytes = header.varint()
+    header.varint(skip=True)  # the row id
+    record = header.at
+    header_end = record + header.varint()
+    serial_types = _serial_types(header, max(nulls) + 1)
+    if (header.at > header_end).any():  # a row from before a column was added
+        raise Unusual
+    values, found, texts = _Cursor(data, header_end), {}, {}
+    for position, types in enumerate(serial_types):
+        if isinstance(null := nulls.get(position), int):
+            found[position] = _integers(values, len(record), types, null)
+        elif null is not None:
+            texts[position] = values.at, types
+        values.skip(_sizes(types))
     # Of a record that overflows its page, only the start is sure to be here.
-    end, always_here = value_at + ahead, (rows.usable_bytes - 12) * 32 // 255 - 23
-    if record_bytes.max() > rows.usable_bytes - 35:
+    end, always_here = values.at, (rows.usable_bytes - 12) * 32 // 255 - 23
+    if int(record_bytes.max()) > rows.usable_bytes - 35:
         record_bytes = np.where(record_bytes > rows.usable_bytes - 35, always_here, record_bytes)
     if (end > record + record_bytes).any() or end.max() > len(data):
         raise Unusual
-    return [
-        _texts(data, *places[position]) if isinstance(null, str) else _integers(data, *places[position], null)
-        for position, null in nulls.items()
-    ]
+    return [_texts(data, *texts[position]) if position in texts else found[position] for position in nulls]
