@@ -1,6 +1,6 @@
 """Inside a block that TensorRT compiles as a whole: what work each of its kernels does."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -62,16 +62,27 @@ def pieces(analysis: Analysis, layers: set[int]) -> list[Piece]:
         in_attention[index] += duration_ns * (position in loose)
     found = []
     for index, cost in enumerate(analysis.costs):
-        if cost.layer_index is None or cost.layer_index in layers:
-            share = in_attention[index] / (whole[index] or 1)
+        if cost.layer_index is not None and cost.layer_index not in layers:
+            continue
+        if not in_attention.get(index):
+            found.append(Piece(cost, cost.time_ms, work_of(cost), False))
+        else:
+            share = in_attention[index] / whole[index]
             work: Work = "attention" if cost.role in MULTIPLY_ROLES else work_of(cost)
-            found += [Piece(cost, cost.time_ms * share, work, True)] if share else []
+            found += [Piece(cost, cost.time_ms * share, work, True)]
             found += [Piece(cost, cost.time_ms * (1 - share), work_of(cost), False)] if share < 1 else []
     return found
 
 
-def add_work(analysis: Analysis) -> None:
+def add_contents(analysis: Analysis) -> None:
+    """Each block's time by work and by class."""
+    inside = defaultdict(list)
     for piece in pieces(analysis, blocks) if (blocks := compiled_blocks(analysis)) else ():
-        if piece.cost.layer_index is not None:
-            work = analysis.layers[piece.cost.layer_index].work
-            work[piece.work] = work.get(piece.work, 0) + piece.time_ms
+        inside[piece.cost.layer_index].append(piece)
+    for index in blocks:
+        layer, classes = analysis.layers[index], defaultdict[str, float](float)
+        layer.work = {}
+        for piece in inside[index]:
+            layer.work[piece.work] = layer.work.get(piece.work, 0) + piece.time_ms
+            classes[piece.cost.class_] += piece.time_ms / (layer.time_ms or 1)
+        layer.shares = dict(sorted(classes.items(), key=lambda entry: -entry[1]))

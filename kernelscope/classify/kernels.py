@@ -1,21 +1,26 @@
 """Applying the rules to a kernel's name."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Protocol
 
-from kernelscope.classify.rules import AXES, Axis, LayerRule, Rule, Rulebook, Subject
-from kernelscope.classify.sieve import Sieve
+from kernelscope.classify.rules import AXES, Axis, LayerRule, Remedy, Rule, Rulebook, Subject
 from kernelscope.model.results import Label, RuleNote
 from kernelscope.model.vocabulary import UNKNOWN, Evidence, Role, class_of
+from kernelscope.support.sieve import Sieve
 
 LONGEST_NAME = 4096
 LONGEST_WORD = 300
 _HASH = re.compile(r"0x[0-9a-fA-F]{6,}|_GLOBAL__N__\w+|(?<=_)\d{12,}")
 _LONG_WORD = re.compile(rf"\b(\w{{{LONGEST_WORD}}})\w+")
-_TILE = re.compile("884|1688|8816|16816|16832")
-_AS_TYPED = re.compile(rf"(?<![a-z0-9])([hsi](?:{_TILE.pattern}))(?:[_ -]?(cudnn|gemm)|$)", re.I)
+_TILE = "884|1688|8816|16816|16832"
+_UNTIDY, _MAY_BE_UNTIDY = (
+    -1,
+    rf"0x[0-9a-fA-F]{{6}}|_GLOBAL__N__|_\d{{12}}|\\_|[HSI](?:{_TILE})|(?:{_TILE})(?:[_ -]|[a-z]*[A-Z])",
+)
+"""Tried with the rules, as one of them. Most names have nothing to tidy, and are spared the slower patterns."""
+_AS_TYPED = re.compile(rf"(?<![a-z0-9])([hsi](?:{_TILE}))(?:[_ -]?(cudnn|gemm)|$)", re.I)
 """People write `h884_cudnn` for `h884cudnn`."""
 _MANGLED = re.compile(r"(?:__nv_static_\w*?_)?(_Z[A-Z0-9][A-Za-z0-9_.$]*)")
 
@@ -25,7 +30,7 @@ class _Pattern(Protocol):
 
 
 def demangle(name: str) -> str:
-    found = _MANGLED.fullmatch(name) if len(name) <= LONGEST_NAME else None
+    found = _MANGLED.fullmatch(name) if name.startswith("_") and len(name) <= LONGEST_NAME else None
     if not found:
         return name
     import pydemumble
@@ -38,7 +43,7 @@ def _without_hashes(name: str) -> str:
     plain = _HASH.sub("#", name[:LONGEST_NAME].replace("\\_", "_"))
     if len(plain) > LONGEST_WORD:
         plain = _LONG_WORD.sub(r"\1", plain)
-    if _TILE.search(plain):
+    if re.search(_TILE, plain):
         plain = _AS_TYPED.sub(lambda found: (found[1] + (found[2] or "")).lower(), plain)
     return plain
 
@@ -52,11 +57,13 @@ class Classifier:
         self._roles: dict[tuple[Subject, str], LayerRule | None] = {}
         self._labels: dict[str, Label] = {}
         self._outcomes: dict[tuple[int, ...], Label] = {}
+        self._decisions: dict[tuple[int, ...], tuple[tuple[int, ...], set[int]]] = {}
         self._users = [index for index, rule in enumerate(self.rules) if not rule.shipped]
 
     @cached_property
     def _sieve(self) -> Sieve:
-        return Sieve({index: rule.match for index, rule in enumerate(self.rules) if rule.shipped})
+        patterns = {index: rule.match for index, rule in enumerate(self.rules) if rule.shipped}
+        return Sieve(patterns | {_UNTIDY: _MAY_BE_UNTIDY})
 
     def matches(self, index: int, name: str) -> bool:
         """Whether a rule's pattern fits a demangled name."""
@@ -67,12 +74,12 @@ class Classifier:
         # A hash can spell "f16" by chance. Users may want to single out one kernel by its hash.
         return bool(self._compiled(rule, rule.match).search(without_hashes if rule.shipped else name))
 
-    def _compiled(self, rule: Rule | LayerRule, pattern: str) -> _Pattern:
+    def _compiled(self, rule: Rule | LayerRule | Remedy, pattern: str) -> _Pattern:
         if (key := (pattern, rule.shipped)) not in self._patterns:
             if rule.shipped:
                 self._patterns[key] = re.compile(pattern)
             else:
-                from kernelscope.classify.patterns import UserPattern
+                from kernelscope.support.patterns import UserPattern
 
                 self._patterns[key] = UserPattern(pattern, rule.place)
         return self._patterns[key]
@@ -87,31 +94,44 @@ class Classifier:
             self._roles[subject, text] = next(fitting, None)
         return self._roles[subject, text]
 
+    def fits(self, remedy: Remedy, name: str) -> bool:
+        return not remedy.match or bool(self._compiled(remedy, remedy.match).search(name[:LONGEST_NAME]))
+
+    def follows_neighbours(self, name: str) -> bool:
+        """Whether this multiply is known to run in the type of its tensors. A plugin may convert inside."""
+        return bool((rule := self.deciders(name).get("role")) and rule.follows_neighbours)
+
     def notes_on(self, rule_ids: Iterable[str | None]) -> dict[str, RuleNote]:
         used = set(rule_ids)
         return {rule.id: RuleNote(rule.match, rule.why) for rule in reversed(self.rules) if rule.id in used}
 
     def _deciding(self, name: str) -> tuple[int, ...]:
         """For each axis, the index of the first rule that matches, or -1. The role is decided first."""
-        name = demangle(name)
-        without_hashes, sieve = _without_hashes(name), self._sieve
-        candidates = sorted([*self._users, *sieve.hits(without_hashes)])
+        name = without_hashes = demangle(name)
+        hits = self._sieve.hits(name) if len(name) <= LONGEST_WORD else (_UNTIDY,)
+        if _UNTIDY in hits:
+            hits = self._sieve.hits(without_hashes := _without_hashes(name))
+        if self._users:
+            hits += tuple(index for index in self._users if self._matches(index, name, without_hashes))
+        while True:
+            if hits not in self._decisions:
+                decided = self._first_for_each_axis(sorted(set(hits) - {_UNTIDY}))
+                self._decisions[hits] = decided, self._sieve.unsure.intersection(decided)
+            decided, unproven = self._decisions[hits]
+            if not (misses := [index for index in unproven if not self._matches(index, name, without_hashes)]):
+                return decided
+            hits = tuple(index for index in hits if index not in misses)
+
+    def _first_for_each_axis(self, matching: Sequence[int]) -> tuple[int, ...]:
         decided = []
         role: Role = UNKNOWN
         for axis in AXES:
-            for index in candidates:
-                rule = self.rules[index]
-                is_proven = rule.shipped and index not in sieve.unsure
-                if (
-                    getattr(rule, axis)
-                    and rule.is_for(role)
-                    and (is_proven or self._matches(index, name, without_hashes))
-                ):
-                    role = rule.role if axis == "role" and rule.role else role
-                    break
-            else:
-                index = -1
-            decided.append(index)
+            giving = (
+                index for index in matching if getattr(self.rules[index], axis) and self.rules[index].is_for(role)
+            )
+            decided.append(index := next(giving, -1))
+            if axis == "role" and index >= 0:
+                role = self.rules[index].role or role
         return tuple(decided)
 
     def _rules_at(self, indices: tuple[int, ...]) -> dict[Axis, Rule]:

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from kernelscope.findings import evidence
+from kernelscope.findings import evidence, logged
 from kernelscope.findings.advice import version
 from kernelscope.findings.case import SILENT_SHARE, Case
 from kernelscope.model import commands
 from kernelscope.model.results import Analysis, Finding, Setup, Step
-from kernelscope.model.vocabulary import MULTIPLY_ROLES, UNKNOWN
+from kernelscope.model.vocabulary import MULTIPLY_ROLES, UNKNOWN, UNTYPED_CLASSES
 from kernelscope.support.text import percent
 
 STRANGERS_SHARE = 0.10
@@ -33,7 +33,7 @@ def _has_strangers(analysis: Analysis) -> bool:
 
 def _what_the_layers_lack(analysis: Analysis) -> str:
     working = [layer for layer in analysis.layers if layer.role != "other"]
-    untyped = sum(layer.class_ == UNKNOWN for layer in working)
+    untyped = sum(layer.class_ in UNTYPED_CLASSES for layer in working)
     if untyped == len(working):
         return "Each layer's time and precision are not known."
     return "Each layer's time is not known" + f", nor the precision of {untyped:,} of them" * bool(untyped) + "."
@@ -52,9 +52,11 @@ def _missing_detail(analysis: Analysis) -> Step | None:
         return Step(
             why="The kernels inside CUDA graphs were not traced.", command=f"{evidence.CAPTURE_BY_NODE} COMMAND"
         )
+    lint = commands.spell("lint", _model(analysis), tensorrt=_release(setup))
+    if from_the_log := logged.step(analysis, lint):
+        return from_the_log
     if setup.failure and setup.failure.in_build:
-        why = "The model may hold something that TensorRT refuses."
-        return Step(why=why, command=commands.spell("lint", _model(analysis), tensorrt=_release(setup)))
+        return Step(why="The model may hold something that TensorRT refuses.", command=lint)
     if setup.failed:
         return Step(why="The log may not show why trtexec failed.", command="trtexec --verbose OPTIONS")
     nameless = any(finding.id == "no-layer-detail" for finding in analysis.findings)

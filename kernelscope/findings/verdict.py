@@ -2,14 +2,25 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from kernelscope.analysis.comparability import decisive
 from kernelscope.analysis.reformats import dla_waits
-from kernelscope.findings import catalogue, precision
+from kernelscope.findings import catalogue, logged, precision
 from kernelscope.findings.advice import fp16_advice
 from kernelscope.findings.case import SILENT_SHARE, Case, is_quantized
 from kernelscope.findings.workload import WORTHWHILE_SPEEDUP
-from kernelscope.model.results import Analysis, Failure, Finding, Outcome, Verdict
-from kernelscope.model.vocabulary import FULL_TYPES, MOST_UNSEEN, MOSTLY, UNKNOWN, display
+from kernelscope.model.results import Analysis, Failure, Finding, Outcome, Served, Verdict
+from kernelscope.model.vocabulary import (
+    FULL_TYPES,
+    MOST_UNSEEN,
+    MOSTLY,
+    MULTIPLY_ROLES,
+    NO_MULTIPLY,
+    UNKNOWN,
+    UNTYPED_CLASSES,
+    display,
+)
 from kernelscope.support.text import count, ms, percent
 from kernelscope.toolchain import gpus
 
@@ -17,6 +28,8 @@ MINOR_SHARE = 0.10
 """A smaller cause is a finding, but does not decide the verdict."""
 CLEAR_GAIN = 1.15
 """Two builds of one model can differ by 5%, so a gain must be well past that to show that quantizing works."""
+LIMITING_SHARE = 0.25
+"""With this much of an engine's time in float work that multiplies nothing, the gain is well short of double."""
 _NAMED_GAINS = {
     "sparse-math": "Sparse GEMMs gained {} ms.",
     "fused-attention": "Attention is now fused, which gained {} ms.",
@@ -33,14 +46,22 @@ def headline(case: Case) -> str:
         return _headline_without_times(analysis)
     if (waiting := case.time(dla_waits(case.parts)) / sum(case.run.part_ms)) > MOSTLY:
         return f"{percent(waiting)} of the time is billed to the reformats that wait for the DLA"
-    if shares.get(UNKNOWN, 0) > MOSTLY:
-        return f"The precision of {percent(shares[UNKNOWN])} of GPU time is unknown"
+    unknown = sum(shares.get(name, 0) for name in UNTYPED_CLASSES)
+    if shares.get(UNKNOWN, 0) > MOSTLY or (unknown > MOSTLY and UNKNOWN in shares and case.quantized_share is None):
+        return f"The precision of {percent(unknown)} of GPU time is unknown"
     shown = [case.quantized] if case.quantized and not _has_narrow_weights(case) else []
-    shown += [name for name in shares if name not in (*shown, UNKNOWN)][: 2 - len(shown)]
+    shown += [name for name in shares if name not in (*shown, *UNTYPED_CLASSES)][: 2 - len(shown)]
+    untyped = [
+        f"{percent(shares[name])} {words}"
+        for name, words in ((NO_MULTIPLY, NO_MULTIPLY), (UNKNOWN, UNKNOWN))
+        if shares.get(name, 0) >= MINOR_SHARE
+    ]
+    if not shown:
+        return f"{percent(shares[NO_MULTIPLY])} of GPU time multiplies no matrices; no precision is known"
     words = [f"in {display(name)}{'s' * (name == 'reformat')}" for name in shown]
     text = f"{percent(shares.get(shown[0], 0))} of GPU time runs {words[0]}"
-    text += "".join(f", {percent(shares[name])} {word}" for name, word in zip(shown[1:], words[1:], strict=True))
-    return text + (f", {percent(shares[UNKNOWN])} unknown" if shares.get(UNKNOWN, 0) >= MINOR_SHARE else "")
+    second = [f"{percent(shares[name])} {word}" for name, word in zip(shown[1:], words[1:], strict=True)]
+    return ", ".join([text, *second, *untyped])
 
 
 def _has_narrow_weights(case: Case) -> bool:
@@ -54,6 +75,8 @@ def _headline_without_times(analysis: Analysis) -> str:
         common = sorted(set(classes), key=lambda name: (-classes.count(name), name))[:3]
         listed = ", ".join(f"{classes.count(name)} {display(name)}" for name in common)
         return f"{count(len(analysis.layers), 'layer')}, without times: {listed}"
+    if analysis.timing and analysis.served:
+        return f"The engine takes {ms(analysis.timing.mean_ms)} ms of the server's {ms(analysis.served.request_ms)} ms"
     if analysis.timing:
         return f"An inference takes {ms(analysis.timing.median_ms)} ms; the input does not say where"
     if analysis.setup.failed:
@@ -62,7 +85,9 @@ def _headline_without_times(analysis: Analysis) -> str:
         return f"The {'build' if failure.in_build else 'run'} failed{place}, so there is nothing to measure"
     if analysis.totals.host_latency_ms:
         return f"Host latency is {ms(analysis.totals.host_latency_ms)} ms, copies included; the input gives no GPU time"
-    return "No kernels were recorded" if analysis.totals.kernel_count == 0 else "The input holds no times"
+    if analysis.totals.kernel_count == 0:
+        return "No kernels were recorded"
+    return logged.headline(analysis) or "The input holds no times"
 
 
 def _major(findings: Sequence[Finding]) -> Finding | None:
@@ -83,7 +108,7 @@ def _of_a_float_run(case: Case, findings: Sequence[Finding]) -> Verdict:
         return Verdict(status="neutral", text="This is no TensorRT engine, so its use of INT8 is not judged.")
     in_full = case.time(index for index in case.multiplies if case.parts[index].precision in FULL_TYPES)
     text = f"Nothing {'of known precision ' * bool(case.doubtful_ms)}runs in INT8."
-    if case.has_layers and (best := case.run.analysis.ceiling):
+    if case.has_layers and (best := case.run.analysis.ceiling) and best.method != "float remainder":
         text += f" At best it would make this about {best.speedup:.1f}× as fast."
     elif (
         case.is_tensorrt
@@ -97,7 +122,39 @@ def _of_a_float_run(case: Case, findings: Sequence[Finding]) -> Verdict:
     return Verdict(status="neutral", text=text)
 
 
+def _limit(case: Case, findings: Sequence[Finding]) -> str:
+    """Why an engine with nothing at fault gains less than its multiplies do. One run and two say it alike."""
+    costs = case.run.analysis.costs
+    # Between convolutions, such work runs on INT8 tensors and gains too.
+    rest = sum(c.time_ms for c in costs if c.role not in (*MULTIPLY_ROLES, UNKNOWN) and not is_quantized(c))
+    share = rest / (sum(cost.time_ms for cost in costs) or 1)
+    if share < LIMITING_SHARE:
+        return ""
+    text = f"{percent(share)} of the time is outside the multiplies, which limits the gain."
+    return text if findings else f"Nothing is at fault, but {text}"
+
+
+def _of_a_server(served: Served, engine_ms: float) -> Verdict:
+    parts = {"copies of inputs and outputs": served.copies_ms, "waiting in the queue": served.queue_ms}
+    what, spent_ms = max(parts.items(), key=lambda entry: entry[1])
+    best = served.request_ms / (served.request_ms - engine_ms / 2)
+    if spent_ms < MINOR_SHARE * served.request_ms:
+        return Verdict(status="neutral", text=f"Halving the engine's time would make a request {best:.2f}× as fast.")
+    text = "The queue shortens with a faster engine, more instances, or less load."
+    if spent_ms == served.copies_ms:
+        text = (
+            f"INT8 cannot shorten those, so halving the engine's time would make a request only {best:.2f}× as fast. "
+            "Send smaller or narrower tensors, or use CUDA shared memory."
+        )
+    return Verdict(status="improvable", text=f"{percent(spent_ms / served.request_ms)} of a request is {what}. {text}")
+
+
 def of_run(case: Case, findings: Sequence[Finding]) -> Verdict:
+    analysis = case.run.analysis
+    if from_the_log := logged.verdict(analysis):
+        return from_the_log
+    if analysis.served and analysis.timing and not analysis.costs:
+        return _of_a_server(analysis.served, analysis.timing.mean_ms)
     if any(finding.id == "no-fast-int8" for finding in findings):
         return Verdict(status="keep-fp16", text="Keep FP16: this GPU has no fast INT8.", cause="no-fast-int8")
     share, word = case.quantized_share, case.word
@@ -123,9 +180,9 @@ def of_run(case: Case, findings: Sequence[Finding]) -> Verdict:
         return Verdict(
             text="INT8 runs on CUDA cores. That gains only on a GPU without fast FP16: name yours with --gpu."
         )
-    return Verdict(
-        status="healthy", text=f"{word} is working: it runs {percent(share)} of the convolution and GEMM time."
-    )
+    # Only a comparison shows a gain, so one run does not claim that quantizing works.
+    rest = _limit(case, findings) or ("No fault is large." if findings else "Nothing is at fault.")
+    return Verdict(status="healthy", text=f"{word} runs {percent(share)} of the multiply time. {rest}")
 
 
 def _change(case: Case, outcome: Outcome, times: str) -> str:
@@ -164,6 +221,8 @@ def of_pair(case: Case, outcome: Outcome) -> Verdict:
     times = f"{ms(outcome.baseline_median_ms)} → {ms(outcome.candidate_median_ms)} ms"
     times += {"traced": " under the profiler", "layer-profile": " of profiled layers"}.get(outcome.time_basis, "")
     change, gains = _change(case, outcome, times), not outcome.within_noise and outcome.speedup > 1
+    if (from_the_log := logged.verdict(case.run.analysis)) and from_the_log.status in ("failed", "fell-back"):
+        return replace(from_the_log, text=f"{from_the_log.text} {change}")
     ids, major, share = {finding.id for finding in outcome.findings}, _major(outcome.findings), case.quantized_share
     if not outcome.tested or "timing-mismatch" in ids:
         if not (gains or outcome.within_noise):
@@ -173,12 +232,17 @@ def of_pair(case: Case, outcome: Outcome) -> Verdict:
         if not all(map(_knows_its_precision, (case, case.baseline))):
             return Verdict(text=f"{change} The inputs do not say which precision each ran in.")
         return Verdict(status="neutral", text=change)
-    if gains and outcome.speedup >= CLEAR_GAIN and not major and (share is None or share >= MOSTLY):
-        return Verdict(status="healthy", text=f"{case.word} is working: {outcome.speedup:.2f}× as fast, {times}.")
-    because, cause = (f" {major.title}.", major.id) if major else ("", None)
+    is_sound = not major and (share is None or share >= MOSTLY)
+    limit = f" {_limit(case, outcome.findings)}".rstrip() * (is_sound and share is not None)
+    if gains and outcome.speedup >= CLEAR_GAIN and is_sound:
+        text = f"{case.word} is working: {outcome.speedup:.2f}× as fast, {times}.{limit}"
+        return Verdict(status="healthy", text=text)
+    because, cause = (f" {major.title}.", major.id) if major else (limit, None)
     low_ceiling = outcome.ceiling and outcome.ceiling.speedup < WORTHWHILE_SPEEDUP
     if outcome.speedup < CLEAR_GAIN and (low_ceiling or ids & {"no-fast-int8", "little-to-quantize"}):
         return Verdict(status="keep-fp16", text=f"{change} Keep FP16.{because}", cause=cause)
+    if gains and limit:
+        return Verdict(status="healthy", text=change + limit)
     return Verdict(
         status="improvable" if gains else "no-gain" if outcome.within_noise else "slower",
         text=change + because,

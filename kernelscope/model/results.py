@@ -19,6 +19,16 @@ SCHEMA_VERSION: Final = 1
 
 Basis = Literal["trace", "kernel-summary", "layer-profile", "layer-info", "timing", "none"]
 TimeBasis = Literal["unprofiled", "traced", "layer-profile", "kernel-totals", "none"]
+Whose = Literal["model", "calibration", "gpu", "version", "settings", "program"]
+MessageOutcome = Literal["failed", "fell-back", "hidden", "warning", "harmless"]
+WHOSE_WORDS: dict[Whose, str] = {
+    "model": "The cause lies in the model.",
+    "calibration": "The cause lies in the calibration.",
+    "gpu": "The cause lies in the GPU.",
+    "version": "The cause lies in the TensorRT version.",
+    "settings": "The cause lies in the build's settings.",
+    "program": "The cause lies in the program that uses TensorRT.",
+}
 
 
 class Source(Struct):
@@ -44,6 +54,32 @@ class Failure(Struct, kw_only=True):
     in_build: bool = False
     node: str | None = None
     error: str | None = None
+
+
+class Message(Struct, kw_only=True):
+    """What a rule makes of some lines of a log, or a fault in a calibration cache.
+
+    An error is "hidden" if an engine was built after it. `names` are the tensors or operators that the lines name.
+    """
+
+    id: str
+    outcome: MessageOutcome
+    whose: Whose
+    title: str
+    remedy: str
+    command: str | None = None
+    line: str | None = None
+    count: int = 1
+    names: list[str] = []
+    onnx_nodes: list[str] = []
+
+
+class Served(Struct, kw_only=True):
+    """An inference server's mean time for a request, and the parts of it that are not the engine's."""
+
+    request_ms: float
+    queue_ms: float
+    copies_ms: float
 
 
 class Setup(Struct, kw_only=True):
@@ -76,6 +112,8 @@ class Setup(Struct, kw_only=True):
     """Of every output. A size that is not known is -1, and a shape that is not known is [-1]."""
     implicit_batch: int | None = None
     failure: Failure | None = None
+    built: bool | None = None
+    """Whether the log shows that an engine was built."""
 
 
 class Clocks(Struct, kw_only=True):
@@ -184,6 +222,11 @@ class Label(Struct, kw_only=True):
         """Whether hardware counters gave the precision."""
         return self.evidence.get("precision") == Evidence.COUNTERS
 
+    @property
+    def is_inferred(self) -> bool:
+        """Whether the kernels around it gave the precision."""
+        return self.evidence.get("precision", "").startswith(Evidence.INFERRED)
+
 
 class Kernel(Label, kw_only=True):
     """One kernel name in one precision, over the whole input."""
@@ -211,6 +254,8 @@ class Layer(Label, kw_only=True):
     operators: list[Operator] = []
     work: dict[str, float] = {}
     """Of a compiled block in a trace: its time by what its kernels do."""
+    shares: dict[str, float] = {}
+    """Of a compiled block in a trace: each class's share of its time, the largest first."""
 
 
 class Cost(Label, kw_only=True):
@@ -233,6 +278,8 @@ class ClassTime(Struct, kw_only=True):
     unknown_unit_share: float = 0.0
     roles: dict[str, float] = {}
     """The share of all time that each role takes in this class."""
+    inferred_share: float = 0.0
+    """The share of all time that is in this class by inference from the neighbouring kernels."""
 
 
 class RangeTime(Struct, kw_only=True):
@@ -253,7 +300,7 @@ class Slice(Struct, kw_only=True):
 
 
 class Reformat(Struct, kw_only=True):
-    """A conversion layer, and what to blame for it."""
+    """A conversion layer, and what to blame for it. With `in_block`, it is a kernel inside that layer."""
 
     layer_index: int
     name: str
@@ -263,14 +310,49 @@ class Reformat(Struct, kw_only=True):
     change: Literal["type", "layout", "type and layout", "copy", "unknown"]
     place: Literal["input", "output", "interior"]
     why: str
+    in_block: bool = False
 
 
 class Ceiling(Struct, kw_only=True):
-    """An estimate of the best speed-up that INT8 could bring to an engine that does not use it."""
+    """An estimate of the best speed-up that INT8 could bring to an engine, beyond what it has brought."""
 
     speedup: float
     best_ms: float | None
-    method: Literal["operations and bytes", "multiply share", "no fast INT8"]
+    method: Literal["operations and bytes", "multiply share", "no fast INT8", "float remainder"]
+
+
+class Opportunity(Struct, kw_only=True):
+    """A large cost outside the multiplies. It is no fault, and `time_ms` is all of its time, not a saving."""
+
+    id: str
+    title: str
+    time_ms: float
+    share: float
+    remedy: str
+    names: list[str] = []
+    """Its costliest kernels or layers."""
+
+
+class Operand(Struct, kw_only=True):
+    """A tensor that a multiply reads."""
+
+    tensor: str
+    quantized: bool
+
+
+class MatrixMultiply(Struct, kw_only=True):
+    """A MatMul or Gemm of the ONNX model."""
+
+    node: str
+    operands: list[Operand]
+
+
+class AttentionSite(Struct, kw_only=True):
+    """An attention of the ONNX model. A size is null where it is dynamic."""
+
+    multiplies: list[MatrixMultiply]
+    length: int | None = None
+    head_size: int | None = None
 
 
 class Detail(Struct, kw_only=True):
@@ -321,10 +403,12 @@ class Finding(Struct, kw_only=True):
 class Verdict(Struct, kw_only=True):
     """The answer in a sentence."""
 
-    status: Literal["healthy", "improvable", "no-gain", "slower", "keep-fp16", "neutral", "unknown"] = "unknown"
+    status: Literal[
+        "healthy", "improvable", "no-gain", "slower", "keep-fp16", "neutral", "unknown", "failed", "fell-back"
+    ] = "unknown"
     text: str = ""
     cause: str | None = None
-    """The id of the finding that the text names."""
+    """The id of the finding or message that the text names."""
 
 
 class Totals(Struct, kw_only=True):
@@ -347,6 +431,8 @@ class Totals(Struct, kw_only=True):
     host_latency_ms: float | None = None
     left_out_kernel_count: int | None = None
     left_out_time_ns: int | None = None
+    scale_count: int | None = None
+    """The tensors in a calibration cache."""
 
 
 class RuleNote(Struct):
@@ -368,6 +454,8 @@ class Analysis(Struct, kw_only=True):
     totals: Totals = field(default_factory=Totals)
     classes: list[ClassTime] = []
     findings: list[Finding] = []
+    messages: list[Message] = []
+    """The gravest first."""
     warnings: list[str] = []
     next_step: str | None = None
     next_command: Step | None = None
@@ -381,7 +469,9 @@ class Analysis(Struct, kw_only=True):
     timeline: list[Slice] = []
     timing: Timing | None = None
     activity: Activity | None = None
+    served: Served | None = None
     ceiling: Ceiling | None = None
+    opportunities: list[Opportunity] = []
     deviations: list[Deviation] = []
     setup: Setup = field(default_factory=Setup)
     sources: list[Source] = []
@@ -394,6 +484,9 @@ class Analysis(Struct, kw_only=True):
     """The slow placements in the quantized ONNX model, where that is known."""
     attention_nodes: list[str] | None = None
     """The MatMuls and softmaxes of the ONNX model's attention, where that model is known."""
+    attention_sites: list[AttentionSite] = []
+    matrix_multiplies: list[MatrixMultiply] = []
+    """Those outside attention. Both lists are of a quantized ONNX model, where that is known."""
     rules: dict[str, RuleNote] = {}
     """The rules that labelled the kernels and tactics, by id."""
 

@@ -12,7 +12,7 @@ from kernelscope.analysis.costs import kernel_rows
 from kernelscope.classify import rules
 from kernelscope.classify.kernels import Classifier
 from kernelscope.classify.nodes import operators_of
-from kernelscope.findings import catalogue, comparing, next_steps, sweep, verdict
+from kernelscope.findings import catalogue, comparing, next_steps, scales, sweep, verdict
 from kernelscope.findings.case import Case
 from kernelscope.model.events import Scope
 from kernelscope.model.results import Analysis, Comparison, LayerInfo, Outcome, Timing
@@ -23,8 +23,9 @@ from kernelscope.readers.text.source import ReadOptions
 from kernelscope.support import progress
 from kernelscope.support.errors import KernelscopeError
 from kernelscope.support.files import shown_name, shown_path
+from kernelscope.support.memory import without_collecting
 from kernelscope.support.text import count, without_home_folders
-from kernelscope.toolchain import gpus
+from kernelscope.toolchain import gpus, messages
 from kernelscope.workflows import models
 
 
@@ -45,6 +46,7 @@ class Options:
         return self.fix_arguments or ([shown_path(self.model)] if self.model else [])
 
 
+@without_collecting()
 def analyze(paths: Sequence[Path], options: Options) -> Analysis:
     if len(paths) == 1 and not paths[0].exists() and (chosen := re.fullmatch(r"(.+)#(\d{1,6})", str(paths[0]))):
         whole = analyze([Path(chosen[1])], options)
@@ -53,7 +55,7 @@ def analyze(paths: Sequence[Path], options: Options) -> Analysis:
             raise KernelscopeError(f"{chosen[1]} holds {count(len(engines), 'engine')}.\nNumber them from #1.")
         return engines[int(chosen[2]) - 1]
     classifier = Classifier(rules.load(options.rules))
-    found = inputs.read(paths, ReadOptions(options.scope, options.nsys))
+    found = inputs.read(paths, ReadOptions(options.scope, options.nsys, tuple(options.rules)))
     structure = models.structure_of(options.model) if options.model else None
     progress.step("analyzing")
     _check_options(found, options)
@@ -80,9 +82,8 @@ def compare(baseline: Analysis, candidate: Analysis, fix_arguments: Sequence[str
                 "Give one engine's folder or files, or add its number to the path, as in PATH#2."
             )
         if not run.costs and not run.timing:
-            raise KernelscopeError(
-                f"{run.name} has no times to compare. {run.headline}.\n{run.next_step or ''}".strip()
-            )
+            why = " ".join([f"{run.headline}.", *(f"{message.title}." for message in run.messages[:1])])
+            raise KernelscopeError(f"{run.name} has no times to compare. {why}\n{run.next_step or ''}".strip())
     outcome = comparing.compare(baseline, candidate, fix_arguments=fix_arguments)
     return Comparison(
         **asdict(outcome), baseline=next_steps.in_a_pair(baseline), candidate=next_steps.in_a_pair(candidate)
@@ -124,6 +125,9 @@ def _completed(saved: Analysis, classifier: Classifier) -> Analysis:
     """With what the release that saved it did not yet work out."""
     for layer in (layer for run in (saved, *saved.engines) for layer in run.layers if not layer.operators):
         layer.operators = operators_of(LayerInfo(name=layer.name, onnx_nodes=layer.onnx_nodes), classifier, {})
+    if single.bring_up_to_date(saved, classifier):
+        for run in (run for run in (saved, *saved.engines) if run.costs):
+            run.headline = verdict.headline(_alone(run))
     for run in (run for run in (saved, *saved.engines) if run.next_command is None):
         _add_next_steps(run, _alone(run), Options())
     sweep.conclude(saved)
@@ -137,8 +141,10 @@ def _analyzed(trace: Trace, given: Structure | None, classifier: Classifier, opt
     trace.structure = trace.structure or given  # a run folder knows the very graph that was built
     _add_what_the_user_knows(trace, options)
     analysis = single.analyze(trace, classifier, options.scope)
+    if trace.scales:
+        analysis.messages = messages.ranked([*analysis.messages, *scales.faults(trace.scales, trace.structure)])
     if trace.structure:
-        models.attach(analysis, trace.structure, options.model if trace.structure is given else None)
+        models.attach(analysis, trace.structure, options.model if trace.structure is given else None, options.rules)
     return _judged(analysis, options)
 
 
@@ -156,6 +162,7 @@ def _judged(analysis: Analysis, options: Options) -> Analysis:
         case = _alone(part)
         part.findings = catalogue.find(case)
         part.headline, part.verdict = verdict.headline(case), verdict.of_run(case, part.findings)
+        part.opportunities *= case.is_tensorrt and catalogue.sees_the_engine(case, part.findings)
         part.next_step = next_steps.next_step(part)
         _add_next_steps(part, case, options)
         part.warnings = [without_home_folders(warning) for warning in part.warnings]

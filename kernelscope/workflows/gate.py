@@ -9,7 +9,7 @@ from msgspec import Struct
 from kernelscope.findings import needs
 from kernelscope.findings.comparing import noise_floor
 from kernelscope.model.results import SCHEMA_VERSION, Analysis, Comparison, Cost, Mismatch
-from kernelscope.model.vocabulary import CLASSES, UNKNOWN, display
+from kernelscope.model.vocabulary import CLASSES, NO_MULTIPLY, PRECISIONS, UNKNOWN, UNTYPED_CLASSES, display
 from kernelscope.support.text import ms
 
 MOST_BLAMED = 5
@@ -63,6 +63,8 @@ def _unfinished(run: Analysis, limits: Limits) -> Iterator[Check]:
         error = run.setup.failure and run.setup.failure.error
         text = f"trtexec failed in {run.name}, so its figures and files cannot be trusted."
         yield Check("finished", False, f"{text} Its first error: {error}" if error else text)
+    elif run.verdict.status == "fell-back":
+        yield Check("finished", False, f"{run.name} may not be the engine that was meant. {run.verdict.text}")
     elif run.setup.cut_short and CUT not in limits.allow:
         text = f"{run.name} was cut short, or its run was stopped before it finished."
         yield Check("finished", False, f"{text} Run it again. If it is an excerpt, add --allow {CUT}.")
@@ -98,9 +100,10 @@ def _share(run: Analysis, test: Callable[[Cost], bool]) -> float:
 
 
 def _doubt(run: Analysis, name: str) -> float:
-    """The share that may be this class or role too. A kernel with a role is no reformat, whatever its precision."""
-    by_role = name == "reformat" or name not in CLASSES
-    return _share(run, lambda cost: name != UNKNOWN == (cost.role if by_role else cost.class_))
+    """The share that may be this class or role too. A norm of unknown precision may be FP32, but is no reformat."""
+    if name in PRECISIONS:
+        return _share(run, lambda cost: name != UNKNOWN and cost.class_ in UNTYPED_CLASSES)
+    return _share(run, lambda cost: cost.role == UNKNOWN and (name != NO_MULTIPLY or cost.class_ == UNKNOWN))
 
 
 def _costliest(run: Analysis, name: str, *, inside: bool) -> list[str]:
