@@ -7,8 +7,8 @@ on 200,000 samples. A run passes if the samples that decide do not break the bou
 import argparse
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 

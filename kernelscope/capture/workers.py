@@ -92,10 +92,10 @@ class Worker(ExitStack):
         if not result.exists():
             words = _last_words(child.returncode, printed.decode(errors="replace"))
             last = Complaint(error=words, said="", missing=job["task"] == "probe", node=-1, kind=None)
-            raise failures.from_worker(last, crashed=True)
+            raise failures.from_worker(last, crashed=True, log=printed.decode(errors="replace"))
         answer = json.loads(result.read_text(encoding="utf-8"))
         if "error" in answer:
-            raise failures.from_worker(answer)
+            raise failures.from_worker(answer, log=printed.decode(errors="replace"))
         return answer["result"]
 
     def call(self, job: Job, log: Path | None = None) -> Any:

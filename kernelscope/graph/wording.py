@@ -21,6 +21,8 @@ VERBS: dict[Action, str] = {
     "fold-constant": "Store the constant as floats",
     "replace-operator": "Write the operator with Q/DQ pairs",
     "name-kernel": "Write the attribute kernel_shape",
+    "drop-attribute": "Leave the attribute out",
+    "keep-branch": "Put the branch that runs in the place of the If",
     "remove-unused": "Remove the unused node",
     "widen-floats": "Convert the model's FP16 to FP32",
 }

@@ -25,5 +25,7 @@ class Edit(Struct, frozen=True, kw_only=True):
     scale_from: ScaleSource | None = None
     precision: Literal["int8", "fp8"] | None = None
     """Of a new pair, where it differs from that of the model's others."""
+    attribute: str | None = None
+    """The attribute to leave out, or the branch to keep."""
     what: str = ""
     """The change in words, where a Rewrite gives them."""

@@ -22,14 +22,16 @@ from kernelscope.support.errors import KernelscopeError
 from kernelscope.support.text import percent
 
 ONE_POINT = 0.01
-UNSCORED_ERROR = 0.05
+UNSCORED_ERROR = 0.10
 """For an output that no metric of the task reads. docs/accuracy.md shows what it costs pretrained models."""
 SCORED_ERROR = 0.30
 """For an output that one reads. It catches what the metric is blind to, such as scores of half the size."""
-ERROR_ON_NOISE = 0.10
-"""Noise shows only that the edits are sound. Good placements of deep models reach 8% on it."""
-SPREAD_FACTOR, LARGEST_OF_THE_SPREAD = 3.5, 0.5
-"""An error is larger against the spread than against the size. At this factor, a detector loses half a point."""
+SMALL_ERROR, SPREAD_FACTOR = 0.25, 1.75
+"""Where the plain error is under this share of its limit, that against the spread may be so many times the limit.
+
+Both come from detectors. YOLOv5n loses half a point at 1.4% and 16%, and DETR a whole one near 5% and 11%.
+"""
+HARMLESS_ERROR = 0.05
 LARGEST_ERROR = 0.70
 CHANGED_INDICES = 0.03
 """Where a model gives only labels or indices. About a third of the answers that change are lost."""
@@ -139,12 +141,11 @@ class Bound:
         """Of an output that no metric of the task reads. It grows with --max-drop, as a drop does with its square."""
         if self.asked.max_error is not None:
             return float(self.asked.max_error)
-        usual = UNSCORED_ERROR if self.has_data else ERROR_ON_NOISE
         if self.max_drop is None or isinstance(self.metric, Custom):
-            return usual
+            return UNSCORED_ERROR
         if isinstance(self.metric, Cosine) and self.asked.metric is not None:
             return min(sqrt(2 * self.max_drop), LARGEST_ERROR)  # the error that such a cosine stands for
-        return min(usual * sqrt(max(self.max_drop / ONE_POINT, 1)), LARGEST_ERROR)
+        return min(UNSCORED_ERROR * sqrt(max(self.max_drop / ONE_POINT, 1)), LARGEST_ERROR)
 
     def _points(self, score: Score) -> float:
         """The bound on the drop, in hundredths of the metric."""
@@ -155,7 +156,7 @@ class Bound:
         has_floats = any(one.is_float for one in tally.distances.values())
         for name, plain in distance.errors(tally.distances, tally.outputs).items():
             limit = scored_limit if name in tally.scored else unscored_limit
-            of_the_spread = max(limit, min(SPREAD_FACTOR * limit, LARGEST_OF_THE_SPREAD))
+            of_the_spread = limit * SPREAD_FACTOR if plain <= SMALL_ERROR * limit else limit
             seen = tally.distances[name]
             if name in tally.scored and (name in tally.selected or not seen.comparable):
                 continue  # a selection, which only the metric can judge
@@ -188,7 +189,7 @@ class Bound:
 
     def _harmless_error(self, score: Score) -> float:
         """With errors this small, a drop that was within the bound needs no further evidence."""
-        return min(UNSCORED_ERROR * sqrt(self._points(score)), SCORED_ERROR)
+        return min(HARMLESS_ERROR * sqrt(self._points(score)), SCORED_ERROR)
 
     def assess(self, tally: Tally) -> Assessment:
         score, expected = self.metric.score(tally), self.metric.expected_drop(tally)

@@ -113,13 +113,13 @@ class Quantizer:
         form, own = self._form(scheme), dict(scheme.own_ranges)
         found = dict.fromkeys(form.normalized.tensors_to_calibrate(), TIMING_RANGE) if self._is_noise else {}
         measured = self._statistics(form, recalibrate=scheme.recalibrate)
+        samples = len(self._calibration.dataset) if self._calibration else 0
+        widens = scheme.headroom and not self._is_noise
         for name, statistics in measured.items():
             if (key := (name, own.get(name, scheme.ranges))) not in form.limits:
                 form.limits[key] = ranges.limit(statistics, key[1])
             if limit := form.limits[key]:
-                found[name] = (
-                    ranges.with_headroom(statistics, limit) if scheme.headroom and not self._is_noise else limit
-                )
+                found[name] = ranges.with_headroom(statistics, limit, samples) if widens else limit
         return found
 
     def plan(self, scheme: Scheme) -> Plan:

@@ -11,6 +11,7 @@ Method = Literal["max", "least-squares", "entropy", "percentile-99.999", "percen
 STEPS = 127
 ENOUGH_VALUES = 20_000
 """New data goes past the largest of n values once in n. With this many, clipping those costs under 1%."""
+ONE_SAMPLES_ROOM = 1.5
 _SHARES_OF_THE_LARGEST = np.geomspace(1, 1 / 128, 100)
 _PARTS_OF_A_STEP = 4
 
@@ -48,7 +49,8 @@ def limit(statistics: Statistics, method: Method) -> float:
     return float(sizes[np.searchsorted(counts.cumsum(), share * counts.sum())])
 
 
-def with_headroom(statistics: Statistics, limit: float) -> float:
-    """Twice the largest of some 300 values, and less the more there were."""
+def with_headroom(statistics: Statistics, limit: float, samples: int) -> float:
+    """Twice the largest of some 300 values, and less the more there were. One sample says nothing of louder ones."""
     values = int(statistics.counts.sum())
-    return float(statistics.largest * (ENOUGH_VALUES / values) ** (1 / 6)) if 0 < values < ENOUGH_VALUES else limit
+    room = max((ENOUGH_VALUES / max(values, 1)) ** (1 / 6), ONE_SAMPLES_ROOM if samples == 1 else 0)
+    return float(statistics.largest * room) if room > 1 else limit

@@ -20,14 +20,19 @@ from kernelscope.toolchain.versions import Release
 if TYPE_CHECKING:
     from kernelscope.graph.ir.document import Document
 
-_MISREAD = (objections.UNSIGNED.id, objections.AMBIGUOUS_TYPE.id, objections.DECONV_AXIS.id)
+_MISREAD = (objections.UNSIGNED.id, objections.AMBIGUOUS_TYPE.id, objections.DECONV_AXIS.id, objections.MISREAD.id)
 """As notes, these build, but the engine may compute something else than the model."""
-_OF_OPERATORS = (objections.MISSING_OPERATOR.id, objections.OPERATOR_FORM.id, objections.OTHER_TOOLKIT.id)
+_OF_OPERATORS = (
+    objections.MISSING_OPERATOR.id,
+    objections.OPERATOR_FORM.id,
+    objections.OTHER_TOOLKIT.id,
+    objections.MISREAD.id,
+)
 
 
 def _verdict(found: list[Fault], release: Release, quantized: str | None) -> str:
     refused, slow = ([fault for fault in found if fault.severity == severity] for severity in ("refused", "slow"))
-    if refused:
+    if refused := [fault for fault in refused if fault.id != objections.MISREAD.id]:
         return f"{release} will refuse this model. {refused[0].title}."
     if misread := [fault for fault in found if fault.id in _MISREAD]:
         return f"{release} will build this model, but the engine may compute something else. {misread[0].title}."

@@ -20,7 +20,7 @@ from tests.onnx_checks import evaluator
 
 @pytest.fixture
 def machine(fake_gpu):
-    found = machines.require(None, None, 0)
+    found = machines.require(Request(Path()))
     with found.worker:
         yield found
 

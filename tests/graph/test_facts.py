@@ -8,7 +8,9 @@ import onnx
 import pytest
 
 import kernelscope
+from kernelscope.graph import loading
 from kernelscope.graph.ir import describing
+from kernelscope.graph.passes import normalizing
 from kernelscope.toolchain import versions
 from tests import networks
 from tests.conftest import skip_or_fail
@@ -191,3 +193,37 @@ def squeezer(channels):
 )
 def test_branches_must_agree_in_rank(channels, tensorrt, is_refused):
     assert ("unlike-branches" in findings(squeezer(channels), tensorrt=tensorrt, parser=False)) == is_refused
+
+
+def test_an_attribute_that_states_the_default_is_left_out():
+    edits = findings(sampler("linear"), tensorrt="10.3", parser=False)["misread"]["edits"]
+    assert [(edit["action"], edit["attribute"]) for edit in edits] == [("drop-attribute", "mode")]
+    mended, _ = normalizing.mended(loading.load(Path("model.onnx")), versions.chosen("10.3"))
+    assert [dict(node.attributes) for node in mended.nodes("GridSample")] == [{}]
+
+
+@pytest.mark.parametrize(
+    ("channels", "shapes", "kept"), [(1, None, "Squeeze"), (3, None, "Identity"), ("c", {"x": [2, 1, 8]}, "If")]
+)
+def test_the_branch_that_runs_for_every_input_takes_the_place_of_its_if(channels, shapes, kept):
+    mended, _ = normalizing.mended(loading.load(Path(squeezer(channels)), shapes), versions.chosen("10.3"))
+    assert [node.op_type for node in mended.graph if node.op_type in ("Squeeze", "Identity", "If")] == [kept]
+
+
+@pytest.mark.parametrize(
+    ("paired", "tensorrt", "is_noted"), [(False, "11", True), (True, "11", False), (False, "10.9", False)]
+)
+def test_a_gelu_between_int8_and_floats_is_noted(paired, tensorrt, is_noted):
+    net = Net(20, quantized=True)
+    bent = net.op("Gelu", net.linear(net.qdq(net.input("x", [1, 64, 64])), 64, 64))
+    net.quantized = paired
+    path = net.save("model.onnx", {net.linear(net.qdq(bent) if paired else bent, 64, 64): 3})
+    assert ("gelu-into-float" in findings(path, tensorrt=tensorrt, parser=False)) == is_noted
+
+
+@pytest.mark.parametrize(("paired", "is_noted"), [(("input",), True), (("input", "operand"), False)])
+def test_a_pair_behind_float_attention_is_noted(paired, is_noted):
+    net = Net(17, quantized=True)
+    mixed = net.attention(net.input("x", [1, 64, 80]), 80, lambda t, kind: net.qdq(t) if kind in paired else t)
+    path = net.save("model.onnx", {net.linear(net.qdq(mixed), 80, 80): 3})
+    assert ("pair-behind-attention" in findings(path, tensorrt="11", parser=False)) == is_noted

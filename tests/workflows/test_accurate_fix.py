@@ -67,10 +67,16 @@ def test_the_samples_that_judge_do_nothing_else():
 def test_defaults_without_labels_and_with_few_samples():
     models.classifier()
     result = fixed("model.onnx", calib=models.samples(count=8))
-    assert (result["max_error"], result["max_drop"], result["metric"]["name"]) == (0.05, None, "agreement")
+    assert (result["max_error"], result["max_drop"], result["metric"]["name"]) == (0.1, None, "agreement")
     assert result["output"] and not result["hopeful"] and not result["warnings"]
-    with pytest.raises(kernelscope.KernelscopeError, match="one sample, which is too few"):
-        fixed("model.onnx", calib=models.samples(count=1))
+
+
+def test_a_single_sample_gets_ranges_with_room_for_louder_ones():
+    models.classifier()
+    data = models.samples(count=1)
+    result = fixed("model.onnx", calib=data)
+    assert result["hopeful"] and "one sample" in result["warnings"][0]
+    assert models.error("fixed.onnx", {"x": 1.5 * models.samples(seed=3)["x"]}) < 0.1
 
 
 def test_a_given_error_bound_holds_beside_the_metric_or_nothing_is_written(hard):

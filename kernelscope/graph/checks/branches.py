@@ -9,6 +9,7 @@ import onnx_ir as ir
 from kernelscope.graph.checks import objections
 from kernelscope.graph.checks.objections import Refusal
 from kernelscope.graph.ir.document import Array, Document, given, input_of
+from kernelscope.model.edits import Edit
 from kernelscope.toolchain.facts import Features
 
 BRANCHES = ("then_branch", "else_branch")
@@ -84,4 +85,6 @@ def find(document: Document, takes: Features) -> Iterator[Refusal]:
         if not document.is_constant(given(node, 0)) and (difference := _difference(document, node, takes)):
             branch = branch_that_runs(document, node)
             if not (branch and takes.folds_known_conditions):
-                yield Refusal(objections.UNLIKE_BRANCHES, node.name or "", detail=difference)
+                objection = objections.UNLIKE_BRANCHES
+                edit = Edit(action="keep-branch", node=node.name, attribute=branch, why=objection.why)
+                yield Refusal(objection, node.name or "", edit if branch else None, difference)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import onnx
 import onnx_ir as ir
 
 from kernelscope.graph.checks import objections
@@ -62,13 +63,25 @@ def _breaches(document: Document, node: ir.Node, limit: Row) -> Iterator[_Breach
         yield _Breach(f"its form of opset {document.opset}")
 
 
+def _is_the_default(document: Document, node: ir.Node, name: str) -> bool:
+    try:
+        declared = onnx.defs.get_schema(node.op_type, document.opset, node.domain).attributes.get(name)
+    except onnx.defs.SchemaError:
+        return False
+    if declared is None or not declared.default_value.type:
+        return False
+    return bool(ir.serde.deserialize_attribute(declared.default_value).value == node.attributes[name].value)
+
+
 def _beyond_limits(document: Document, node: ir.Node, limits: Sequence[Row]) -> Refusal | None:
     """What the parser refuses comes before what it misreads."""
     ranked = sorted(limits, key=lambda limit: (not limit.verified, bool(limit.instead)))
     for limit, breach in ((row, breach) for row in ranked for breach in _breaches(document, node, row)):
         objection = objections.MISREAD if limit.instead else objections.OPERATOR_FORM
         detail = f"{node.op_type} with {breach.form}" + (f" {limit.instead}" if limit.instead else "")
-        return Refusal(objection if limit.verified else objection.as_note(), node.name or "", detail=detail)
+        edit = Edit(action="drop-attribute", node=node.name, attribute=breach.attribute, why=objection.why)
+        repair = edit if breach.attribute and _is_the_default(document, node, breach.attribute) else None
+        return Refusal(objection if limit.verified else objection.as_note(), node.name or "", repair, detail)
     return None
 
 

@@ -11,7 +11,7 @@ from kernelscope.graph.ir.document import Document, given, input_of
 from kernelscope.graph.ir.forms import Form
 from kernelscope.graph.net import operators
 from kernelscope.graph.net.operators import DEQUANTIZE, QUANTIZE
-from kernelscope.graph.passes import floats, integer_operators, mending
+from kernelscope.graph.passes import floats, inlining, integer_operators, mending
 from kernelscope.graph.placement.grids import GRIDS, INT8, Grid
 from kernelscope.graph.rewrites import catalogue
 from kernelscope.model.edits import Action, Edit
@@ -71,6 +71,8 @@ class _Editor:
             return "the node is inside a subgraph"
         if action == "name-kernel" and (node.op_type != "Conv" or min(document.fact(given(node, 1)).shape or [-1]) < 0):
             return "the node is no convolution whose weights have a known shape"
+        if action in ("drop-attribute", "keep-branch") and edit.attribute not in node.attributes:
+            return "the node has no such attribute"
         if action in catalogue.BY_NAME and not catalogue.BY_NAME[action].fits(document, node):
             return "the node does not have the form that it rewrites"
         return None
@@ -161,6 +163,8 @@ class _Editor:
 
         for node in (self._nodes[edit.node] for edit in of("name-kernel")):
             pairs.name_kernel(node, document.fact(given(node, 1)).shape or [])
+        for edit in of("drop-attribute"):
+            del self._nodes[edit.node].attributes[edit.attribute or ""]
         self.mend(list(on_pairs))
         if replaced := {self._nodes[edit.node] for edit in of("replace-operator")}:
             integer_operators.replace(document, replaced)
@@ -180,6 +184,8 @@ class _Editor:
                 self.origins |= rewrite.apply(document, self._nodes[edit.node], edit, self._grid) or {}
         if halves := {self._nodes[edit.node] for edit in of("cast-fp16")}:
             floats.retype(document, ir.DataType.FLOAT, ir.DataType.FLOAT16, halves.__contains__)
+        for edit in reversed(of("keep-branch")):  # an inner If comes later, and goes first
+            inlining.keep_branch(document, self._nodes[edit.node], edit.attribute or "")
         if of("separate-pairs"):
             self.separate_pairs()
         document.prune()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kernelscope.graph.checks import notes, objections, slow, unsupported
+from kernelscope.graph.checks import notes, objections, reported, slow, unsupported
 from kernelscope.graph.checks.objections import Refusal
 from kernelscope.graph.ir import describing, files, sizing
 from kernelscope.graph.ir.document import Document
@@ -51,6 +51,7 @@ def examine(document: Document, release: Release, said: Sequence[Refusal] = ()) 
     found = objections.faults([*refused, *_news(document, said, refused)])
     found += slow.placement_faults(net, patterns, release) + notes.beyond_the_facts(release, document.opset)
     found += notes.notes(net, patterns, release, is_float=quantized is None)
+    found += reported.faults(net, patterns, release)
     return Examined(sorted(found, key=lambda fault: _ORDER.index(fault.severity)), quantized, net, patterns)
 
 

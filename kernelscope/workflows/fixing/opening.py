@@ -127,7 +127,7 @@ def _limits(asked: FixRequest, machine: Machine | None) -> Limits:
     return replace(limits, builds=asked.max_builds, rebuilds=rebuilds)
 
 
-def _refuse_too_little_data(problem: Problem) -> None:
+def _refuse_missing_data(problem: Problem) -> None:
     start, parts, normalized = problem.start, problem.split, problem.normalized
     if parts.scales is None:
         is_to_be_quantized = normalized.is_float and not problem.limits.is_measured and problem.plan(start).steps
@@ -137,11 +137,6 @@ def _refuse_too_little_data(problem: Problem) -> None:
                 f"{problem.model.path} {why} the scales of its new pairs must come from data.\n"
                 "Give samples of its input with --calib DATA.npy."
             )
-    elif parts.judging is None and any(step.edit.scale_from == "data" for step in problem.plan(start).steps):
-        raise KernelscopeError(
-            f"{parts.scales.name} has one sample, which is too few: it cannot both set the scales and show that they "
-            "keep the bound.\nGive about 64, and at least 8."
-        )
 
 
 def open_problem(
@@ -215,5 +210,5 @@ def open_problem(
         mode=mode,
         scratch=scratch,
     )
-    _refuse_too_little_data(problem)
+    _refuse_missing_data(problem)
     return problem, warnings if machine else []

@@ -183,6 +183,8 @@ def warnings(problem: Problem, history: History, result: Fix) -> Iterator[str]:
             yield f"{trial.name} was not tried, because its build ran out of memory."
     if result.output and not problem.bound.has_data and result.fixed_error is not None:
         yield scores.NOISE_ONLY
+    if result.output and result.was_steered:
+        yield "There was one sample, which set the scales and also judged them. Give about 64 to bound the accuracy."
     if result.measured:
         yield from _surprises(history, result) if problem.has_data else ()
     elif result.output:

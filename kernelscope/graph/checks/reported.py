@@ -1,0 +1,88 @@
+"""Patterns that others report to run unfused or to come out wrong. None was measured here, so each is a note."""
+
+from collections.abc import Iterator
+
+from kernelscope.graph.net import operators
+from kernelscope.graph.net.index import Edge, Net, Op
+from kernelscope.graph.net.patterns import LONGEST_PATH, Patterns
+from kernelscope.graph.placement.propagation import Propagation
+from kernelscope.model.lint import Fault
+from kernelscope.support.text import count
+from kernelscope.toolchain.versions import Release
+
+_IN_A_GELU = ("Gelu", "Erf")
+
+
+def _note(id: str, title: str, evidence: str, fix: str, groups: list[list[Op]]) -> Iterator[Fault]:
+    if groups:
+        nodes = list(dict.fromkeys(op.name for group in groups for op in group))
+        evidence = f"{evidence} Found in {count(len(groups), 'place')}."
+        yield Fault(id=id, severity="note", title=title, evidence=evidence, fix=fix, advice=fix, onnx_nodes=nodes)
+
+
+def _readers(net: Net, tensor: str) -> Iterator[Edge]:
+    """Of the tensor, or of what reshapes and transposes make of it."""
+    edges = list(net.readers[tensor])
+    for edge in edges:
+        if edge.reader and edge.reader.commutes and not edge.pairs and len(edges) < LONGEST_PATH:
+            edges += net.readers[edge.reader.output]
+        else:
+            yield edge
+
+
+def _guards(net: Net, patterns: Patterns, types: Propagation) -> list[list[Op]]:
+    found = []
+    for attention in patterns.attentions:
+        softmaxes = (op for op in attention.inside if op.type == "Softmax")
+        readers = [edge.reader for op in softmaxes for edge in net.readers[op.output] if edge.reader]
+        if any(op.type == "IsNaN" for op in readers) and all(map(types.is_int8, attention.operands)):
+            found.append(readers)
+    return found
+
+
+def _gelus_into_floats(net: Net, patterns: Patterns, types: Propagation) -> list[list[Op]]:
+    found = []
+    for op in net.multiplies:
+        chain = patterns.fused_after(op.output)
+        if chain and op.type not in operators.CONVOLUTIONS and all(map(types.is_int8, op.operands)):
+            has_gelu = any(step.type in _IN_A_GELU for step in chain.ops)
+            if has_gelu and any(edge.reader and not edge.pairs for edge in _readers(net, chain.output)):
+                found.append([op, *chain.ops])
+    return found
+
+
+def _pairs_behind_float_attention(net: Net, patterns: Patterns, types: Propagation) -> list[list[Op]]:
+    floats = [one.weighted for one in patterns.attentions if not any(map(types.is_int8, one.operands))]
+    return [
+        [last, edge.reader]
+        for last in (*floats, *patterns.attention_operators)
+        for edge in _readers(net, last.output)
+        if edge.pairs and edge.reader
+    ]
+
+
+def faults(net: Net, patterns: Patterns, release: Release) -> Iterator[Fault]:
+    if net.quantized_types != {"int8"}:
+        return
+    types, takes = Propagation(net, patterns), release.features
+    yield from _note(
+        "guarded-attention",
+        "A guard against NaN keeps INT8 attention from fusing",
+        "PyTorch puts an IsNaN and a Where behind the Softmax of a masked attention.",
+        "Remove the two nodes, which is exact unless a row is all masked. Or keep that attention in FP16.",
+        _guards(net, patterns, types),
+    )
+    yield from _note(
+        "gelu-into-float",
+        "An INT8 multiply and its GELU may give NaN",
+        "On TensorRT 10.16 and 11.3, one report has that happen where the next layer reads FP16.",
+        "Quantize an MLP's two multiplies together or not at all, and check the engine's outputs.",
+        [] if takes.int8_gelu_into_float else _gelus_into_floats(net, patterns, types),
+    )
+    yield from _note(
+        "pair-behind-attention",
+        "A pair behind float attention may give wrong values",
+        "On TensorRT 11, one report has it fused into the FP16 attention kernel, whose results were then wrong.",
+        "Keep a block's attention and its projections all in INT8 or all in FP16, and check the engine's outputs.",
+        [] if takes.pair_behind_float_attention else _pairs_behind_float_attention(net, patterns, types),
+    )
