@@ -93,11 +93,12 @@ def build_settings(request: Request, recipe: Recipe, shapes: Shapes) -> BuildSet
     return {
         "strongly_typed": recipe.strongly_typed,
         "flags": recipe.flags,
-        "tf32": recipe.precision != "fp32",
+        "tf32": request.tf32 and recipe.precision != "fp32",
         "calibrate": recipe.quantization == "calibrate",
         "strict": recipe.strict,
         "pins": {} if recipe.strongly_typed else recipe.pins,
         "shapes": shapes,
+        "shape_values": recipe.shape_values,
         "min_shapes": request.min_shapes,
         "max_shapes": request.max_shapes,
         "workspace_mib": request.workspace,

@@ -37,6 +37,8 @@ class Model:
     is_engine: bool = False
     inputs: list[data.Spec] = field(default_factory=list)
     nodes: list[str] = field(default_factory=list)
+    without_floats: frozenset[str] = frozenset()
+    """The nodes that compute only shapes or integers."""
     quantized: str | None = None
     """The type that its Q/DQ nodes quantize to."""
     floats: str = "fp32"
@@ -78,6 +80,7 @@ def read(path: Path) -> Model:
             digest([path, *document.weight_files]),
             inputs=inputs,
             nodes=[node.name for node in net.structure.nodes],
+            without_floats=frozenset(net.names_without_floats()),
             quantized=describing.quantized_type(document),
             floats=floats.chief_type(document),
             has_attention=Patterns(net).has_attention,
@@ -88,9 +91,19 @@ def _text(shape: Iterable[int]) -> str:
     return "x".join("?" if size < 0 else str(size) for size in shape)
 
 
+def values_among(model: Model, shapes: Shapes) -> Shapes:
+    """The entries of a shape option that are the values of an input which holds a shape."""
+    return {spec.name: shapes[spec.name] for spec in model.inputs if data.are_values(shapes.get(spec.name, ()), spec)}
+
+
+def without_values(model: Model, shapes: Shapes) -> Shapes:
+    values = values_among(model, shapes)
+    return {name: shape for name, shape in shapes.items() if name not in values}
+
+
 def _check_fit(model: Model, shapes: Shapes, option: str) -> None:
     declared = {spec.name: spec.shape for spec in model.inputs}
-    for name, shape in shapes.items():
+    for name, shape in without_values(model, shapes).items():
         if name not in declared:
             raise KernelscopeError(
                 f"{model.path} has no input {name}, which {option} names.\nIts inputs are {', '.join(declared)}."
@@ -123,7 +136,7 @@ def shapes_for(model: Model, request: Request, batch: int | None) -> tuple[Shape
     try:
         arrays = data.load(files[0], [spec.name for spec in model.inputs]) if files else {}
         for spec in model.inputs:
-            shape = list(request.shapes.get(spec.name, spec.shape))
+            shape = list(without_values(model, request.shapes).get(spec.name, spec.shape))
             if spec.name in arrays and arrays[spec.name].ndim == len(shape):
                 # Calibration data says how large a sample is, but not how many make a batch.
                 sizes = arrays[spec.name].shape if request.input else (-1, *arrays[spec.name].shape[1:])
@@ -153,7 +166,10 @@ def specs(model: Model, shapes: Shapes) -> list[data.Spec]:
 
 
 def pinned_nodes(model: Model, pins: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """Shell-style patterns on node names. Of two that match, the later wins."""
+    """Shell-style patterns on node names. Of two that match, the later wins.
+
+    As in trtexec, a node that computes shapes or integers is pinned only by its exact name.
+    """
     pinned: dict[str, str] = {}
     for pattern, precision in pins:
         matched = [node for node in model.nodes if node and (node == pattern or fnmatchcase(node, pattern))]
@@ -161,6 +177,12 @@ def pinned_nodes(model: Model, pins: Iterable[tuple[str, str]]) -> dict[str, str
             raise KernelscopeError(
                 f"{model.path} has no node that matches --layer-precision {pattern}.\n"
                 f"Patterns match whole names, such as {model.nodes[len(model.nodes) // 2]}; use * for any part."
+            )
+        matched = [node for node in matched if node == pattern or node not in model.without_floats]
+        if not matched:
+            raise KernelscopeError(
+                f"In {model.path}, --layer-precision {pattern} matches only nodes that compute shapes or integers.\n"
+                "Drop it, or name such a node exactly."
             )
         pinned |= dict.fromkeys(matched, precision)
     return pinned

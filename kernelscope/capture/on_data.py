@@ -30,14 +30,16 @@ def usual_shapes(dataset: Dataset, request: Request) -> Shapes:
 def _on_samples(request: Request, model: Model, dataset: Dataset, scratch: Path) -> Request:
     """Engines are timed on real samples, since some take longer on noise."""
     names = {spec.name for spec in model.inputs}
-    usual = {name: shape for name, shape in usual_shapes(dataset, request).items() if name in names}
+    sized = replace(request, shapes=models.without_values(model, request.shapes))
+    usual = {name: shape for name, shape in usual_shapes(dataset, sized).items() if name in names}
+    request = replace(request, shapes=usual | request.shapes)
     feeds = (batch.feed for batch in dataset.batches())
     is_usual = any(all(list(one[n][1:]) == shape[1:] for n, shape in usual.items()) for one in dataset.shapes)
     for feed in feeds if is_usual else ():
         if all(list(feed[name].shape[1:]) == shape[1:] for name, shape in usual.items()):
             saved = Recording.of([{name: np.resize(feed[name], shape) for name, shape in usual.items()}], scratch)
-            return replace(request, shapes=usual, input=next(saved.folder.iterdir()))
-    return replace(request, shapes=usual)
+            return replace(request, input=next(saved.folder.iterdir()))
+    return request
 
 
 def fitted(

@@ -2,13 +2,13 @@
 
 import importlib
 import importlib.util
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import msgspec
 
+from kernelscope.capture.worker.library import parser_reason
 from kernelscope.toolchain import versions
 from kernelscope.toolchain.facts import LAST_MINOR
 from kernelscope.toolchain.versions import Release
@@ -55,13 +55,6 @@ def ask(path: Path, *, rtx: bool) -> Answer:
         return Answer(failure=f"it ended with status {done.returncode}. {last}".strip())
 
 
-def _gist(text: str) -> str:
-    """Many errors are a failed C++ condition, with the reason as a string inside it."""
-    quoted = re.search(r'&& "([^"]+)"', text)
-    text = quoted[1] if quoted else " ".join(text.split())
-    return "not supported" if text == "false" else text[:300]
-
-
 def _parse(kind: str, path: str) -> Answer:
     trt = importlib.import_module(next(filter(importlib.util.find_spec, _MODULES[kind])))
     logger = trt.Logger(trt.Logger.ERROR)
@@ -76,7 +69,7 @@ def _parse(kind: str, path: str) -> Answer:
             error.node(),
             getattr(error, "node_name", str)(),
             getattr(error, "node_operator", str)(),
-            _gist(error.desc()),
+            parser_reason(error.desc())[:300],
         )
         for error in map(parser.get_error, range(parser.num_errors))
     ]

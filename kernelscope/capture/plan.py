@@ -1,5 +1,6 @@
 """Which engines a request needs, and how this TensorRT has to build each."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
@@ -31,6 +32,8 @@ class Recipe:
     """How it is quantized: "calibrate", "qdq", or "own" for the Q/DQ nodes that the model came with."""
     strict: bool = False
     pins: dict[str, str] = field(default_factory=dict)
+    shape_values: Shapes = field(default_factory=dict)
+    """Of the inputs that hold a shape."""
 
     @property
     def flags(self) -> list[str]:
@@ -81,13 +84,19 @@ def refuse_pairs_on_a_dla(request: Request) -> None:
     """TensorRT would build such an engine all the same, and run it on the GPU."""
     if request.dla_core is not None:
         raise KernelscopeError(
-            f"A DLA takes no Q/DQ nodes, so the quantized layers of {request.model} would all fall back to the GPU.\n"
-            "Drop --dla-core, or give `kernelscope profile` the float model, to calibrate with TensorRT 8.5 to 10.7."
+            f"A DLA takes no Q/DQ nodes up to TensorRT 10, so the quantized layers of {request.model} would all fall "
+            "back to the GPU.\nDrop --dla-core, or give `kernelscope profile` the float model, to calibrate with "
+            "TensorRT 8.5 to 10.7. With 11.4.1 on an AGX Orin, `profile` tries the nodes on the DLA."
         )
 
 
-def _check_dla(request: Request, recipe: Recipe) -> None:
-    if recipe.quantization in ("own", "qdq"):
+def _has_a_typed_dla(tensorrt: Library) -> bool:
+    """11.0 dropped the DLA. 11.4.1 brought it back, strongly typed and without a calibrator."""
+    return tuple(map(int, re.findall(r"\d+", tensorrt["version"]))) >= (11, 4, 1)
+
+
+def _check_dla(request: Request, recipe: Recipe, tensorrt: Library) -> None:
+    if recipe.quantization in ("own", "qdq") and not _has_a_typed_dla(tensorrt):
         refuse_pairs_on_a_dla(request)
     if recipe.precision not in ("fp16", "int8"):
         raise KernelscopeError(
@@ -118,8 +127,8 @@ def recipe_for(request: Request, model: Model, precision: str, gpu: Gpu, tensorr
     if precision in QUANTIZED_TYPES:
         recipe = Recipe(precision, request.fallback, typed, _quantization(request, model, precision, tensorrt))
     if request.dla_core is not None:
-        _check_dla(request, recipe)
-    return recipe
+        _check_dla(request, recipe, tensorrt)
+    return replace(recipe, shape_values=models.values_among(model, request.shapes))
 
 
 def _recipes(
@@ -188,6 +197,8 @@ def _warnings(request: Request, model: Model, recipe: Recipe | None) -> list[str
         found.append("The model has its own Q/DQ nodes, so --calib serves only as input data.")
     if recipe and recipe.quantization in ("qdq", "own") and request.strict:
         found.append("Q/DQ nodes already force INT8, so --strict changes nothing.")
+    if recipe and recipe.quantization in ("qdq", "own") and request.dla_core is not None:
+        found.append("Whether this DLA takes Q/DQ nodes is not known. Look for layers that fell back to the GPU.")
     return found
 
 

@@ -63,6 +63,8 @@ class EngineRunner:
             "device": request.device,
             "dla_core": request.dla_core,
             "plugins": [str(plugin.absolute()) for plugin in request.plugins],
+            "allow_host_code": request.allow_host_code,
+            "given_shapes": request.shapes,
             "data": next(iter(calibration.data_files(request)), None),
             "duration_s": request.duration,
             "inferences": request.inferences,
@@ -127,7 +129,7 @@ class EngineRunner:
             setup.precisions = list(dict.fromkeys(["fp32", recipe.floats, recipe.precision]))
             setup.explicit_quantization = recipe.quantization in ("qdq", "own")
             setup.timing_only, setup.pinned_layers = plan.timing_only(request, recipe), list(recipe.pins) or None
-        warnings = [*engine.warnings, *built.warnings]
+        warnings = [*engine.warnings, *built.warnings, *result["warnings"]]
         if not result["steady"]:
             warnings.append("The time did not settle during warm-up. Is something else using the GPU or the CPU?")
         if speeds and speeds.throttle_reasons:

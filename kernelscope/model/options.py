@@ -189,6 +189,9 @@ class BuilderOptions(MachineOptions):
         "Builder", "The builder's effort. TensorRT's default is 3.", "0-5", whole_number(0, 5)
     ).field()
     dla_core: int | None = Option("Builder", "Run on this DLA core, with GPU fallback.", "N", whole_number(0)).field()
+    tf32: bool = Option("Builder", "Keep FP32 layers from multiplying in TF32.", flags=("--no-tf32", "--noTF32")).field(
+        True
+    )
     rebuild: bool = Option("Builder", "Build even if the engine is in the cache.").field(False)
 
 
@@ -218,6 +221,9 @@ class EngineOptions:
     lint: bool = Option("Engines", "Build even a model that `lint` expects to be refused.", flags=("--no-lint",)).field(
         True
     )
+    allow_host_code: bool = Option(
+        "Engines", "Load an engine that holds host code, as a version-compatible one does. That code is run."
+    ).field(False)
     keep: bool = Option(
         "Engines", "Also put engines and .nsys-rep files in the run folder. These are not fit to share."
     ).field(False)

@@ -43,6 +43,7 @@ def build_command(
     shapes: tuple[Mapping[str, Sequence[int]], ...] = ({}, {}, {}),
     plugins: Sequence[str] = (),
     dynamic_plugins: Collection[str] = (),
+    tf32: bool = True,
     workspace_mib: int | None = None,
     tactic_sources: Mapping[str, bool] | None = None,
     optimization_level: int | None = None,
@@ -54,6 +55,7 @@ def build_command(
     """Without precision `flags` the build is strongly typed. `shapes` are the least, the usual and the largest."""
     words = ["tensorrt_rtx" if release.rtx else "trtexec", f"--onnx={model}", *(f"--{flag}" for flag in flags)]
     words += ["--stronglyTyped"] if not flags and not release.always_strongly_typed else []
+    words += [] if tf32 or "noTF32" in flags else ["--noTF32"]
     least, usual, largest = shapes
     words += _shapes("minShapes", {**usual, **least} if least or largest else {}) + _shapes("optShapes", usual)
     words += _shapes("maxShapes", {**usual, **largest} if least or largest else {})

@@ -46,6 +46,11 @@ def test_what_cannot_be_built_as_asked_is_refused(path, tensorrt, asked, error, 
         planned(path, tensorrt, **asked)
 
 
+def test_the_strongly_typed_dla_is_given_pairs_with_a_warning(path):
+    int8 = planned(path, {**TYPED, "version": "11.4.1.3"}, dla_core=0)["int8"]
+    assert int8.recipe.quantization == "qdq" and "is not known" in int8.warnings[-1]
+
+
 def test_a_dla_gets_calibrated_engines_only(path):
     assert [one.recipe.quantization for one in planned(path, BOTH, dla_core=0).values()] == [None, "calibrate"]
     with pytest.raises(KernelscopeError, match="takes no Q/DQ"):

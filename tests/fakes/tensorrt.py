@@ -11,6 +11,7 @@ TRT_FAKE_VERSION     is the version
 """
 
 import base64
+import ctypes
 import json
 import os
 import signal
@@ -22,14 +23,16 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import engine_time
+import ml_dtypes
 import numpy as np
 from pycuda import driver
 
 __version__ = os.environ.get("TRT_FAKE_VERSION", "8.5.0")
 BuilderFlag = IntEnum("BuilderFlag", "FP16 INT8 TF32 PREFER_PRECISION_CONSTRAINTS GPU_FALLBACK")
-DataType = IntEnum("DataType", "FLOAT HALF INT8 INT32 BOOL UINT8")
-_TYPES = {1: "FLOAT", 10: "HALF", 3: "INT8", 6: "INT32", 7: "INT32", 9: "BOOL", 2: "UINT8", 11: "FLOAT"}
+DataType = IntEnum("DataType", "FLOAT HALF INT8 INT32 BOOL UINT8 BF16")
+_TYPES = {1: "FLOAT", 10: "HALF", 3: "INT8", 6: "INT32", 7: "INT32", 9: "BOOL", 2: "UINT8", 11: "FLOAT", 16: "BF16"}
 _STORAGE = {"FLOAT": "f4", "HALF": "f2", "INT8": "i1", "INT32": "i4", "BOOL": "?", "UINT8": "u1"}
+_STORAGE["BF16"] = ml_dtypes.bfloat16
 _SIZED_BY_DATA = ("NonZero", "NonMaxSuppression")
 NetworkDefinitionCreationFlag = IntEnum("NetworkDefinitionCreationFlag", "EXPLICIT_BATCH", start=0)
 ProfilingVerbosity = IntEnum("ProfilingVerbosity", "LAYER_NAMES_ONLY NONE DETAILED")
@@ -73,7 +76,11 @@ def _tensors(values):
 
 def _inputs(model):
     stored = {tensor.name for tensor in model.graph.initializer}
-    return _tensors(value for value in model.graph.input if value.name not in stored)
+    inputs = _tensors(value for value in model.graph.input if value.name not in stored)
+    for node in model.graph.node:
+        if node.op_type in ("Reshape", "Expand") and node.input[1] in inputs:
+            inputs[node.input[1]].is_shape_tensor = True
+    return inputs
 
 
 def init_libnvinfer_plugins(logger, namespace):
@@ -94,7 +101,11 @@ class IExecutionContext:
     def _outputs(self):
         feeds = {}
         for name, shape in self.shapes.items():
-            values = driver.memory[self.addresses[name]].view(_STORAGE[self.engine.inputs[name].dtype.name])
+            tensor, address = self.engine.inputs[name], self.addresses[name]
+            if tensor.is_shape_tensor:
+                values = np.frombuffer(ctypes.string_at(address, 4 * int(np.prod(shape))), "i4")
+            else:
+                values = driver.memory[address].view(_STORAGE[tensor.dtype.name])
             feeds[name] = values[: int(np.prod(shape))].reshape(shape)
         return self.engine.compute(feeds)
 
@@ -145,11 +156,12 @@ class OnnxParser:
 
 
 class _Config:
-    int8_calibrator = None
+    int8_calibrator, tf32 = None, True
 
     def __init__(self):
         self.flags = set()
-        self.set_flag, self.clear_flag = self.flags.add, self.flags.discard
+        self.set_flag = self.flags.add
+        self.clear_flag = lambda flag: setattr(self, flag.name.lower(), False)
         self.add_optimization_profile = lambda profile: setattr(self, "profile", profile.shapes)
         self.set_calibration_profile = lambda profile: None
         self.create_timing_cache = bytearray
@@ -176,7 +188,11 @@ class Builder:
 
     def create_optimization_profile(self):
         shapes = {}
-        return SimpleNamespace(shapes=shapes, set_shape=lambda name, *ends: shapes.update({name: ends}))
+
+        def record(name, *ends):
+            shapes[name] = ends
+
+        return SimpleNamespace(shapes=shapes, set_shape=record, set_shape_input=record)
 
     def build_serialized_network(self, network, config):
         self.logger.log(ILogger.Severity.INFO, f"building in {Path.home()}/work")
@@ -211,6 +227,7 @@ class Builder:
             "flags": sorted(flag.name for flag in config.flags),
             "profile": config.profile,
             "batches": batches,
+            "tf32": config.tf32,
             "first_layer": precision and precision.name,
             "model": base64.b64encode(network.model.SerializeToString()).decode(),
         }
@@ -233,7 +250,10 @@ class _Engine:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads, options.log_severity_level = 1, 3
-        self._session = onnxruntime.InferenceSession(stored, options, ["CPUExecutionProvider"])
+        for value in model.graph.input:  # ONNX Runtime takes no BF16 array
+            if value.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16:
+                value.type.tensor_type.elem_type = self.inputs[value.name].onnx_type = onnx.TensorProto.FLOAT
+        self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
         kinds = {node.op_type for node in model.graph.node}
         self.is_sized_by_data = not kinds.isdisjoint(_SIZED_BY_DATA)
         self.milliseconds = engine_time.Costs(model.graph).milliseconds()
@@ -259,11 +279,14 @@ class _Engine:
     def get_tensor_profile_shape(self, name, index):
         return self.plan["profile"][name]
 
+    def is_shape_inference_io(self, name):
+        return self._tensors[name].is_shape_tensor
+
     def get_tensor_vectorized_dim(self, name):
         return -1
 
     def get_tensor_location(self, name):
-        return TensorLocation.DEVICE
+        return TensorLocation.HOST if self.is_shape_inference_io(name) else TensorLocation.DEVICE
 
     def create_execution_context(self):
         return IExecutionContext(self)
@@ -273,8 +296,11 @@ class _Engine:
 
 
 class Runtime:
+    engine_host_code_allowed = False
+
     def __init__(self, logger):
         pass
 
     def deserialize_cuda_engine(self, stored):
-        return _Engine(json.loads(stored))
+        plan = json.loads(stored)
+        return None if plan.get("host_code") and not self.engine_host_code_allowed else _Engine(plan)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
 from . import WorkerError, data, library
 from .jobs import BuildJob
@@ -25,7 +25,7 @@ def _parse(builder: Any, job: BuildJob) -> tuple[Any, Any]:
             )
         error = parser.get_error(0)
         raise WorkerError(
-            f"TensorRT could not parse it: {error.desc().strip()}\n"
+            f"TensorRT could not parse it: {library.parser_reason(error.desc())}\n"
             "Replace that operation, export with another opset, or load its plugin with --plugin.",
             node=error.node(),
             kind="refused-by-parser",
@@ -38,13 +38,20 @@ def _profile(builder: Any, network: Any, job: BuildJob, *, fixed: bool = False) 
     profile = builder.create_optimization_profile()
     for tensor in map(network.get_input, range(network.num_inputs)):
         shape = job["shapes"][tensor.name]
+        ranges = [{} if fixed else ends for ends in (job["min_shapes"], job["max_shapes"])]
         if tensor.is_shape_tensor:
-            values = next(data.batches(job["data"], _specs(network, job)))[tensor.name].ravel().tolist()
-            profile.set_shape_input(tensor.name, values, values, values)
-        elif shape:
+            values = next(_batches(job["data"], network, job))[tensor.name].ravel().tolist()
+            # Beside values, a shape option may also repeat the input's own shape.
             low, high = (
-                shape if fixed else ends.get(tensor.name, shape) for ends in (job["min_shapes"], job["max_shapes"])
+                values if ends.get(tensor.name) == shape != [1] else ends.get(tensor.name, values) for ends in ranges
             )
+            profile.set_shape_input(tensor.name, low, values, high)
+        elif tensor.name in job["shape_values"]:
+            raise WorkerError(
+                f"Input {tensor.name} does not hold a shape, so --shapes cannot give its values.\nUse --input."
+            )
+        elif shape:
+            low, high = (ends.get(tensor.name, shape) for ends in ranges)
             profile.set_shape(tensor.name, low, shape, high)
     return profile
 
@@ -54,13 +61,24 @@ def _specs(network: Any, job: BuildJob) -> list[data.Spec]:
     return [data.Spec(tensor.name, tensor.dtype.name, tuple(job["shapes"][tensor.name])) for tensor in inputs]
 
 
+def _batches(source: str | None, network: Any, job: BuildJob) -> Iterator[dict[str, Any]]:
+    return data.batches(source, _specs(network, job), job["shape_values"])
+
+
+def _why_it_may_have_failed(network: Any, job: BuildJob) -> str:
+    for tensor in map(network.get_input, range(network.num_inputs)):
+        if tensor.is_shape_tensor and not job["data"] and tensor.name not in job["shape_values"]:
+            return data.ones_warning(tensor.name, (job["shapes"][tensor.name] or [1])[0])
+    return "The build log has all that TensorRT said."
+
+
 def _calibrator(network: Any, job: BuildJob) -> Any:
     import pycuda.driver as cuda
 
     trt = library.tensorrt()
     source = job["calibration"]
     cache = Path(source).read_bytes() if source and not data.is_array_file(source) else None
-    batches = iter(()) if cache else data.batches(source, _specs(network, job))
+    batches = iter(()) if cache else _batches(source, network, job)
 
     class Calibrator(trt.IInt8EntropyCalibrator2):  # type: ignore[misc, name-defined]
         def __init__(self) -> None:
@@ -163,7 +181,7 @@ def build(job: BuildJob) -> dict[str, Any]:
     library.errors.clear()  # 8.6 logs errors for the part of a stored cache that it cannot use
     plan = builder.build_serialized_network(network, config)
     if plan is None:
-        raise library.failure("The build failed", "The build log has all that TensorRT said.")
+        raise library.failure("The build failed", _why_it_may_have_failed(network, job))
     Path(job["engine"]).write_bytes(plan)
     if timings is not None:
         Path(job["engine"]).with_name("timing.cache").write_bytes(config.get_timing_cache().serialize())

@@ -13,10 +13,16 @@ from . import WorkerError
 # NumPy has no BF16 or FP8, so those travel as raw bits.
 STORAGE = {
     "FLOAT": "f4", "HALF": "f2", "FLOAT16": "f2", "DOUBLE": "f8", "BF16": "u2", "BFLOAT16": "u2", "FP8": "u1",
-    "INT8": "i1", "UINT8": "u1", "INT16": "i2", "INT32": "i4", "INT64": "i8", "BOOL": "?",
+    "FLOAT8E4M3FN": "u1", "INT8": "i1", "UINT8": "u1", "INT16": "i2", "INT32": "i4", "INT64": "i8", "BOOL": "?",
 }  # fmt: skip
 _BRAIN_FLOATS = ("BF16", "BFLOAT16")
-_FLOATS = ("FLOAT", "HALF", "FLOAT16", "DOUBLE", *_BRAIN_FLOATS)
+_BYTE_FLOATS = ("FP8", "FLOAT8E4M3FN")
+_FLOATS = ("FLOAT", "HALF", "FLOAT16", "DOUBLE", *_BRAIN_FLOATS, *_BYTE_FLOATS)
+_FP8_SIGN, _FP8_NAN = 0x80, 0x7F
+_FP8_MAGNITUDES = np.array(
+    [(code % 8 + 8 * (code >= 8)) * 2.0 ** (max(code // 8, 1) - 10) for code in range(_FP8_NAN)] + [np.nan], "f4"
+)
+"""By code: four bits of exponent and three of mantissa, with no infinity."""
 
 
 class Spec(NamedTuple):
@@ -60,17 +66,43 @@ def load(path: str, names: Sequence[str]) -> dict[str, Any]:
     return {name: arrays[name] for name in names}
 
 
+def _fp8_codes(values: Any) -> Any:
+    """The nearest, and of two the even one. What is too large becomes the largest, as in TensorRT's own casts."""
+    middles = (_FP8_MAGNITUDES[:-2] + _FP8_MAGNITUDES[1:-1]) / 2
+    below, above = np.searchsorted(middles, abs(values), "left"), np.searchsorted(middles, abs(values), "right")
+    codes = np.where(np.isnan(values), _FP8_NAN, np.where(below % 2, above, below))
+    return np.array(codes + _FP8_SIGN * np.signbit(values), "u1", order="C")
+
+
 def stored(values: Any, type_name: str) -> Any:
+    """Numbers as the engine's buffer holds them. The result must not be given to this function again."""
     if type_name not in STORAGE:
         raise WorkerError(f"Inputs and outputs of type {type_name} are not supported.\nCast them inside the model.")
     if type_name in _BRAIN_FLOATS:
         bits = np.array(values, "f4", order="C").view("u4")
         return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype("u2")
+    if type_name in _BYTE_FLOATS:
+        return _fp8_codes(np.asarray(values, "f4"))
     return np.array(values, STORAGE[type_name], order="C")
 
 
 def as_numbers(values: Any, type_name: str) -> Any:
+    if type_name in _BYTE_FLOATS:
+        return np.asarray(np.concatenate([_FP8_MAGNITUDES, -_FP8_MAGNITUDES])[values])
     return (values.astype("u4") << 16).view("f4") if type_name in _BRAIN_FLOATS else values
+
+
+def are_values(given: Sequence[int], spec: Spec) -> bool:
+    """As in trtexec, `size:64x64` gives the values of an input that holds a shape, here of two integers."""
+    is_short_list = "INT" in spec.type and len(spec.shape) <= 1
+    return is_short_list and tuple(given) != spec.shape and len(given) == (spec.shape or (1,))[0]
+
+
+def ones_warning(name: str, length: int) -> str:
+    return (
+        f"Input {name} holds a shape, and was given ones. "
+        f"Give its values with --shapes {name}:{'x'.join('N' * length)}, or with --input."
+    )
 
 
 def made_up(specs: Sequence[Spec]) -> dict[str, Any]:
@@ -96,8 +128,20 @@ def _as_rows(array: Any, spec: Spec, path: str) -> Any:
     return array.reshape((-1, *sample))
 
 
-def batches(path: str | None, specs: Sequence[Spec]) -> Iterator[dict[str, Any]]:
-    """Every sample of the file, in batches. A short last batch is filled from the start."""
+def batches(
+    path: str | None, specs: Sequence[Spec], values: Mapping[str, Sequence[int]] | None = None
+) -> Iterator[dict[str, Any]]:
+    """Every sample of the file, in batches, as it is stored. The inputs in `values` have those in every batch."""
+    fixed = {
+        spec.name: stored(np.reshape(values[spec.name], spec.shape), spec.type)
+        for spec in specs
+        if values and spec.name in values
+    }
+    return ({**batch, **fixed} for batch in _batches(path, specs))
+
+
+def _batches(path: str | None, specs: Sequence[Spec]) -> Iterator[dict[str, Any]]:
+    """A short last batch is filled from the start."""
     if path is None:
         yield made_up(specs)
         return

@@ -48,6 +48,8 @@ class BuildSettings(TypedDict):
     strict: bool
     pins: dict[str, str]
     shapes: Shapes
+    shape_values: Shapes
+    """Of inputs that hold a shape. For these, `min_shapes` and `max_shapes` are values too."""
     min_shapes: Shapes
     max_shapes: Shapes
     workspace_mib: int | None
@@ -85,7 +87,10 @@ class RunJob(TypedDict):
     engines: list[Entry]
     dla_core: int | None
     plugins: list[str]
+    allow_host_code: bool
     data: str | None
+    given_shapes: Shapes
+    """Those of --shapes, which has the values of the inputs that hold a shape."""
     duration_s: float
     inferences: int
     compares: bool
@@ -119,6 +124,7 @@ class Measurement(Surroundings):
     compute_ms: list[float]
     steady: bool
     layers: str
+    warnings: list[str]
     shapes: Shapes
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import importlib
 import importlib.util
+import re
 from functools import lru_cache
 from typing import Any, Sequence
 
@@ -61,6 +62,13 @@ def logger() -> Any:
 def failure(what: str, next_step: str, kind: KnownKind | None = None) -> WorkerError:
     said = " ".join(errors[-3:])[:800] or "TensorRT gave no reason."
     return WorkerError(f"{what}: {said}\n{next_step}", kind=kind)
+
+
+def parser_reason(text: str) -> str:
+    """Many errors are a failed C++ condition, with the reason as a string inside it. `false` has none."""
+    quoted = re.search(r'&& "([^"]+)"', text)
+    text = quoted[1] if quoted else " ".join(text.split())
+    return "not supported" if text in ("false", "Assertion failed: false") else text
 
 
 @lru_cache(maxsize=None)

@@ -80,7 +80,7 @@ def measure(job: RunJob) -> Measurements:
     sessions = {entry["name"]: Session(entry, job, "NONE") for entry in job["engines"]}
     if job["compares"]:
         for name, session in sessions.items():
-            data.save(Path(job["outputs"], f"{name}.npz"), session.infer(next(session.batches(job["data"]))))
+            data.save(Path(job["outputs"], f"{name}.npz"), session.outputs())
     warmed = {name: _warm_up(session) for name, session in sessions.items()}
     compute_ms: dict[str, list[float]] = {name: [] for name in sessions}
     round_ms = 1000 * job["duration_s"] / ROUNDS
@@ -99,6 +99,7 @@ def measure(job: RunJob) -> Measurements:
             "steady": warmed[name][1],
             "layers": session.layer_json(),
             "shapes": session.shapes,
+            "warnings": session.warnings,
         }
     return {"engines": results, "window": window}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Callable, Iterator, Mapping
+from typing import Any, Callable, Mapping
 
 import numpy as np
 import pycuda.driver as cuda
@@ -46,11 +46,15 @@ class Session:
         self._runtime = trt.Runtime(library.logger())
         if job["dla_core"] is not None:
             self._runtime.DLA_core = job["dla_core"]
+        if job["allow_host_code"] and hasattr(self._runtime, "engine_host_code_allowed"):  # from 8.6
+            self._runtime.engine_host_code_allowed = True
         self._engine = self._runtime.deserialize_cuda_engine(_plan(entry["engine"]))
         if self._engine is None:
+            host_code = " A version-compatible one holds host code: if you trust the file, add --allow-host-code."
             raise library.failure(
                 "The engine did not load",
-                "An engine runs only on the TensorRT and GPU that built it, with its plugins.",
+                "An engine runs only on the TensorRT and GPU that built it, with its plugins."
+                + ("" if job["allow_host_code"] else host_code),
             )
         self._context = self._new_context()
         if self._context is None:
@@ -65,8 +69,23 @@ class Session:
         self._device: dict[str, Any] = {}
         self._allocated: dict[str, tuple[int, ...]] = {}
         self._allocators: dict[str, Any] = {}
+        holding_shapes = [
+            data.Spec(name, self._type(name), tuple(self._engine.get_tensor_shape(name)))
+            for name in self._inputs
+            if self._engine.is_shape_inference_io(name)
+        ]
+        given = job["given_shapes"]
+        self._values = {
+            spec.name: given[spec.name] for spec in holding_shapes if data.are_values(given.get(spec.name, ()), spec)
+        }
+        self.warnings = [
+            data.ones_warning(spec.name, (spec.shape or (1,))[0])
+            for spec in holding_shapes
+            if not job["data"] and spec.name not in self._values and given.get(spec.name) != [1]
+        ]
         self.shapes = {name: self._input_shape(name, entry) for name in self._inputs}
-        self._bind(next(self.batches(job["data"])))
+        specs = [data.Spec(name, self._type(name), tuple(shape)) for name, shape in self.shapes.items()]
+        self._bind(next(data.batches(job["data"], specs, self._values)))
         self.run: Callable[[], None] = self._enqueue
         self.upload()
         self.run()  # the first run loads kernels, which a graph cannot capture
@@ -95,7 +114,7 @@ class Session:
             raise WorkerError(f"The engine has no input {unknown.pop()}.\nIts inputs are {', '.join(self._inputs)}.")
         built = list(self._engine.get_tensor_shape(name))
         usual = list(self._engine.get_tensor_profile_shape(name, 0)[1]) if -1 in built else built
-        shape: list[int] = entry["shapes"].get(name) or usual
+        shape: list[int] = built if name in self._values else entry["shapes"].get(name) or usual
         if entry["batch"] and built[:1] == [-1]:
             shape = [entry["batch"], *shape[1:]]
         fits = self._context.set_input_shape(name, shape) if -1 in built else shape == built
@@ -113,11 +132,6 @@ class Session:
             least, _, most = self._engine.get_tensor_profile_shape(name, 0) if -1 in built else [built] * 3
             found[name] = data.Limits(tuple(least), tuple(most))
         return found
-
-    def batches(self, data_file: str | None) -> Iterator[dict[str, Any]]:
-        return data.batches(
-            data_file, [data.Spec(name, self._type(name), tuple(shape)) for name, shape in self.shapes.items()]
-        )
 
     def _bind(self, batch: Mapping[str, Any]) -> None:
         """Buffers are kept while their shapes last, for a CUDA graph holds their addresses."""
@@ -169,6 +183,10 @@ class Session:
 
     def infer(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         self._bind({name: data.stored(batch[name], self._type(name)) for name in self._inputs})
+        return self.outputs()
+
+    def outputs(self) -> dict[str, Any]:
+        """For the batch that is in the buffers: the first of the job's data, until `infer` is given another."""
         self.upload()
         self.run()
         self.download()

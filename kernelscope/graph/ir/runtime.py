@@ -1,8 +1,9 @@
 """Running a model in ONNX Runtime."""
 
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,8 @@ def quickest(path: Path, gpu: int) -> Mode:
     if _CUDA not in onnxruntime.get_available_providers():
         return QUICK
     onnxruntime.set_default_logger_severity(_FATAL_ONLY)
-    getattr(onnxruntime, "preload_dlls", list)()  # finds the CUDA libraries that pip installed
+    with redirect_stdout(sys.stderr):  # it prints its failures, and standard output may be JSON
+        getattr(onnxruntime, "preload_dlls", list)()  # finds the CUDA libraries that pip installed
     # The provider starts without cuDNN and cuBLAS, so a convolution and a matrix multiply have to run.
     helper, ones = onnx.helper, np.ones((1, 1, 2, 2), "f4")
     x, w, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ones.shape) for name in "xwy")

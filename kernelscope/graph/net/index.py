@@ -122,6 +122,16 @@ class Net:
     def is_activation(self, edge: Edge) -> bool:
         return edge.tensor not in self._static and bool(edge.pairs or self.value(edge.tensor).dtype in FLOAT_DATA)
 
+    def names_without_floats(self) -> set[str]:
+        """Of the nodes that work on shapes or integers alone, also where a size passes through a float."""
+        sizes = self._static - self.constants
+        readers = {node.name for node in self.structure.nodes if node.op in operators.SHAPE_READERS}
+        return readers | {
+            op.name
+            for op in self.ops
+            if not op.activations and (op.output in sizes or self.value(op.output).dtype not in FLOAT_DATA)
+        }
+
     def value(self, tensor: str) -> Value:
         return self.structure.values.get(tensor, _UNKNOWN)
 
