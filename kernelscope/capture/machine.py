@@ -10,6 +10,7 @@ from msgspec import Struct
 from kernelscope.capture import workers
 from kernelscope.capture.worker.jobs import Gpu, Library, ProbeJob
 from kernelscope.model.options import MachineOptions
+from kernelscope.model.results import Device
 from kernelscope.support.errors import MissingRequirement
 from kernelscope.toolchain import nsys, versions
 from kernelscope.toolchain.versions import Release
@@ -55,7 +56,10 @@ class Machine:
 
     @property
     def release(self) -> Release:
-        return versions.release_of(self.tensorrt["version"], rtx=self.tensorrt["rtx"]) or versions.NEWEST
+        """On this machine's GPU."""
+        release = versions.release_of(self.tensorrt["version"], rtx=self.tensorrt["rtx"]) or versions.NEWEST
+        major, minor = self.gpu["compute_capability"]
+        return release.on(Device(name=self.gpu["name"], compute_capability=(major, minor)))
 
 
 def _check(name: str, part: dict[str, Any]) -> Check:

@@ -15,9 +15,9 @@ from kernelscope.model.spellings import Shapes
 from kernelscope.model.variant import Variant
 from kernelscope.model.vocabulary import QUANTIZED_TYPES
 from kernelscope.support.errors import KernelscopeError, MissingRequirement
+from kernelscope.toolchain import gpus
 
 ORDER = ("fp32", "fp16", "bf16", "fp4", "int4", "fp8", "int8")
-_LEAST_CAPABILITY = {"bf16": (8, 0), "fp8": (8, 9), "int4": (7, 5), "fp4": (8, 9)}
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def recipe_for(request: Request, model: Model, precision: str, gpu: Gpu, tensorr
         raise MissingRequirement(
             f"TensorRT {tensorrt['version']} has no strong typing.\nDrop --strongly-typed, or install 10 or later."
         )
-    if least := _LEAST_CAPABILITY.get(precision):
+    if least := gpus.least_capability(precision):
         if precision not in tensorrt["types"] or not tensorrt["strong_typing"]:
             raise MissingRequirement(
                 f"TensorRT {tensorrt['version']} cannot build {precision.upper()}.\nInstall TensorRT 10 or later."

@@ -142,6 +142,9 @@ class TargetOptions:
     tensorrt: str | None = Option(
         "Target", "Such as 8.6, 10.3, 11 or rtx. Default: the installed one, else the newest.", "VERSION", TEXT
     ).field()
+    gpu: str | None = Option(
+        "Target", "The GPU that will run the engine, such as Orin, T4 or 8.7.", commands.GPU, TEXT
+    ).field()
 
 
 @dataclass(frozen=True, kw_only=True)

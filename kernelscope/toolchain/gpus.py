@@ -3,6 +3,7 @@
 import re
 
 from kernelscope.model.results import Device
+from kernelscope.support.errors import KernelscopeError
 
 INT8_CHANNELS = 32
 FP16_CHANNELS = 8
@@ -43,6 +44,11 @@ _BY_NAME = {
     r"\bG?B[12]00": (10, 0),
     r"RTX ?50[5-9]0|RTX PRO|RTX ?6000D": (12, 0),
 }
+EXAMPLES = (
+    "Nano", "TX2", "Xavier", "Orin", "Thor", "P100", "V100", "T4", "A10", "A100", "L4", "L40", "H100", "H200", "B200",
+    "B300", "GB10", "GTX 1080", "GTX 1660", "RTX 2080", "RTX 3090", "RTX 4090", "RTX 5090",
+)  # fmt: skip
+_LEAST_CAPABILITY = {"bf16": (8, 0), "fp8": (8, 9), "int4": (7, 5), "fp4": (8, 9)}
 
 
 def named(name: str) -> Device:
@@ -51,6 +57,33 @@ def named(name: str) -> Device:
         return Device(compute_capability=(int(digits[1]), int(digits[2])))
     known = (capability for pattern, capability in _BY_NAME.items() if re.search(pattern, name.replace("_", " "), re.I))
     return Device(name=name, compute_capability=next(known, None))
+
+
+def chosen(name: str) -> Device:
+    """The GPU that --gpu names."""
+    device = named(name)
+    if device.compute_capability not in _BY_NAME.values():
+        raise KernelscopeError(
+            f"--gpu {name} is no GPU that kernelscope knows.\n"
+            f"It knows {', '.join(EXAMPLES)} and their relatives. Or give the compute capability, as in 8.7."
+        )
+    return device
+
+
+def called(device: Device) -> str:
+    """As the subject of a sentence."""
+    return device.name or "A GPU of compute capability {}.{}".format(*device.compute_capability or "??")
+
+
+def least_capability(precision: str) -> tuple[int, int] | None:
+    """None for a type that every GPU takes."""
+    return _LEAST_CAPABILITY.get(precision)
+
+
+def capability_needed(device: Device, precision: str) -> tuple[int, int] | None:
+    """For this type, if the GPU is known to have less."""
+    least = least_capability(precision)
+    return least if least and device.compute_capability and device.compute_capability < least else None
 
 
 def has_tensor_cores_for_int8(device: Device) -> bool | None:
@@ -66,7 +99,7 @@ def fuses_int8_attention(device: Device) -> bool | None:
 
 
 def has_fp8(device: Device) -> bool:
-    return (device.compute_capability or (0, 0)) >= (8, 9)
+    return (device.compute_capability or (0, 0)) >= _LEAST_CAPABILITY["fp8"]
 
 
 def has_fast_int8(device: Device) -> bool | None:

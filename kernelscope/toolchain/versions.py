@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from kernelscope.model.results import Device
 from kernelscope.support.errors import KernelscopeError
-from kernelscope.toolchain import facts
+from kernelscope.toolchain import facts, gpus
 from kernelscope.toolchain.facts import LAST_MINOR, Facts, Features, Version
 
 _DISTRIBUTIONS = ("tensorrt", "tensorrt_rtx")
@@ -19,6 +20,23 @@ class Release(NamedTuple):
     rtx: bool = False
     rules: tuple[Path, ...] = ()
     """The files of --rules, which may add to its facts."""
+    gpu: str | None = None
+    capability: tuple[int, int] | None = None
+    """With `gpu`, the name, it tells the GPU on which the engine is to run. None where that is not known."""
+
+    def on(self, device: Device) -> "Release":
+        return self._replace(gpu=device.name, capability=device.compute_capability)
+
+    @property
+    def device(self) -> Device:
+        return Device(name=self.gpu, compute_capability=self.capability)
+
+    @property
+    def gpu_option(self) -> str | None:
+        """As --gpu takes it."""
+        if self.capability is None or gpus.named(self.gpu or "").compute_capability == self.capability:
+            return self.gpu
+        return "{}.{}".format(*self.capability)
 
     def __str__(self) -> str:
         if self.rtx:
@@ -81,8 +99,10 @@ def installed(*, rtx: bool | None = None) -> Release | None:
     return None
 
 
-def chosen(text: str | None, rules: Sequence[Path] = ()) -> Release:
-    """What --tensorrt says, else the installed version, else the newest."""
+def chosen(text: str | None, rules: Sequence[Path] = (), gpu: str | None = None) -> Release:
+    """What --tensorrt says, else the installed version, else the newest. It runs on the GPU of --gpu."""
+    if gpu is not None:
+        return chosen(text, rules).on(gpus.chosen(gpu))
     if text is None:
         return (installed() or NEWEST)._replace(rules=tuple(rules))
     found = re.fullmatch(r"(?:tensorrt)?[ -]?(?:(rtx)[ -]?([\d.]*)|v?(\d[\d.]*))", text.strip().lower())

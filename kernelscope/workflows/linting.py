@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernelscope.graph import loading
-from kernelscope.graph.checks import objections
+from kernelscope.graph.checks import hardware, objections
 from kernelscope.graph.checks.objections import Refusal
 from kernelscope.graph.placement.propagation import Propagation
 from kernelscope.model import commands, spellings
 from kernelscope.model.lint import Fault, Lint
 from kernelscope.model.requests import LintRequest
+from kernelscope.model.results import Device
 from kernelscope.model.structure import Structure
 from kernelscope.support.errors import KernelscopeError
 from kernelscope.support.text import count
@@ -28,6 +29,8 @@ _OF_OPERATORS = (
     objections.OTHER_TOOLKIT.id,
     objections.MISREAD.id,
 )
+_OF_THE_GPU = (hardware.LACKS_THE_TYPE, hardware.NO_FAST_INT8)
+_ON_QUANTIZING = ("int8-reach", "needs-qdq")
 
 
 def _verdict(found: list[Fault], release: Release, quantized: str | None) -> str:
@@ -36,11 +39,14 @@ def _verdict(found: list[Fault], release: Release, quantized: str | None) -> str
         return f"{release} will refuse this model. {refused[0].title}."
     if misread := [fault for fault in found if fault.id in _MISREAD]:
         return f"{release} will build this model, but the engine may compute something else. {misread[0].title}."
+    if hopeless := [fault for fault in found if fault.id == hardware.NO_FAST_INT8]:
+        what = f"{release} will build this model, but INT8 will not pay." if quantized else "This is a float model."
+        return f"{what} {hopeless[0].title}. {hopeless[0].fix}"
     if slow:
         return f"{release} will build this model, but its Q/DQ placement is slow. {slow[0].title}."
     if quantized is None:
         return "This is a float model: it has no Q/DQ nodes."
-    return f"No fault was found for {release}."
+    return f"No fault was found for {release}" + (f" on {release.gpu}." if release.gpu else ".")
 
 
 def fix_command(path: Path, **options: commands.Option) -> str:
@@ -67,11 +73,18 @@ def _examine(document: "Document", release: Release, said: Sequence[Refusal]) ->
     from kernelscope.graph.passes import examining
 
     found, quantized, net, patterns = examining.examine(document, release, said)
+    of_the_gpu = hardware.faults(net, patterns, release, quantized)
+    is_hopeless = any(fault.id in _OF_THE_GPU for fault in of_the_gpu)
+    if is_hopeless:  # where the pairs stand, or could, no longer matters
+        found = [fault for fault in found if fault.severity != "slow" and fault.id not in _ON_QUANTIZING]
+    found = examining.by_severity([*of_the_gpu, *found])
     edits = [edit for fault in found if fault.severity != "note" or fault.id in _MISREAD for edit in fault.edits]
     needs_data = quantized is None or any(edit.action == "add-pair" and not edit.scale_from for edit in edits)
     worthwhile = edits or any(fault.id == "int8-reach" and fault.onnx_nodes for fault in found)
     calib, shapes = needs_data and commands.DATA, spellings.SHAPES.write(document.shapes) or None
-    command = fix_command(document.path, calib=calib, shapes=shapes, no_measure=True, tensorrt=release.option)
+    asked = {"calib": calib, "shapes": shapes, "gpu": release.gpu_option}
+    command = fix_command(document.path, **asked, no_measure=True, tensorrt=release.option)
+    measuring = commands.spell("profile", document.path, shapes=shapes, fp16=is_hopeless)
     result = Lint(
         model=document.path.name,
         tensorrt=str(release),
@@ -80,8 +93,8 @@ def _examine(document: "Document", release: Release, said: Sequence[Refusal]) ->
         verdict=_verdict(found, release, quantized),
         findings=found,
         float_writers=[op.name for op in Propagation(net, patterns).float_writers()],
-        measuring_command=fix_command(document.path, calib=calib, shapes=shapes),
-        next_step=command if worthwhile else commands.spell("profile", document.path, shapes=shapes),
+        measuring_command=measuring if is_hopeless else fix_command(document.path, **asked),
+        next_step=command if worthwhile else measuring,
     )
     return result, net.structure
 
@@ -122,13 +135,13 @@ def lint(
 
 
 def answer(request: LintRequest) -> tuple[Lint, Structure]:
-    release = versions.chosen(request.tensorrt, request.rules)
+    release = versions.chosen(request.tensorrt, request.rules, request.gpu)
     return lint(request.model, release, request.shapes, ask_parser=request.ask_parser)
 
 
 def stop_if_refused(path: Path, release: Release) -> None:
-    """Operators are left to the parser, which knows the plugins that were given."""
-    found = lint(path, release)[0].findings
+    """Operators are left to the parser, which knows the plugins that were given, and the GPU to the plan."""
+    found = lint(path, release.on(Device()))[0].findings
     if refused := [fault for fault in found if fault.severity == "refused" and fault.id not in _OF_OPERATORS]:
         lines = [
             f"  {fault.title}, at {count(len(fault.onnx_nodes), 'node')} such as {fault.onnx_nodes[0]}."

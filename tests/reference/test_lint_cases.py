@@ -5,11 +5,14 @@ import runpy
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
+
 from tests.conftest import SHARED
 
 
-def test_every_case_holds(shared, run):
-    runpy.run_path(str(SHARED / "faults/lint/make.py"))["case"].write(folder := Path("cases"))
+@pytest.mark.parametrize("family", ["lint", "releases"])
+def test_every_case_holds(shared, run, family):
+    runpy.run_path(str(SHARED / "faults" / family / "make.py"))["case"].write(folder := Path("cases"))
     judge = runpy.run_path(str(SHARED / "faults/lint/check.py"))["faults"]
 
     def in_this_process(_, *words):

@@ -2,15 +2,12 @@
 
 from collections.abc import Iterator
 
-from kernelscope.graph.net import operators
 from kernelscope.graph.net.index import Edge, Net, Op
 from kernelscope.graph.net.patterns import LONGEST_PATH, Patterns
 from kernelscope.graph.placement.propagation import Propagation
 from kernelscope.model.lint import Fault
 from kernelscope.support.text import count
 from kernelscope.toolchain.versions import Release
-
-_IN_A_GELU = ("Gelu", "Erf")
 
 
 def _note(id: str, title: str, evidence: str, fix: str, groups: list[list[Op]]) -> Iterator[Fault]:
@@ -43,11 +40,9 @@ def _guards(net: Net, patterns: Patterns, types: Propagation) -> list[list[Op]]:
 def _gelus_into_floats(net: Net, patterns: Patterns, types: Propagation) -> list[list[Op]]:
     found = []
     for op in net.multiplies:
-        chain = patterns.fused_after(op.output)
-        if chain and op.type not in operators.CONVOLUTIONS and all(map(types.is_int8, op.operands)):
-            has_gelu = any(step.type in _IN_A_GELU for step in chain.ops)
-            if has_gelu and any(edge.reader and not edge.pairs for edge in _readers(net, chain.output)):
-                found.append([op, *chain.ops])
+        chain = patterns.gelu_after(op) if all(map(types.is_int8, op.operands)) else None
+        if chain and any(edge.reader and not edge.pairs for edge in _readers(net, chain.output)):
+            found.append([op, *chain.ops])
     return found
 
 

@@ -26,7 +26,7 @@ _OF_ANY_COST = frozenset(
     reason.id
     for reason in (
         reasons.INSIDE_PATTERN, reasons.INSIDE_ATTENTION, reasons.FLOAT_ATTENTION, reasons.LONG_ATTENTION,
-        reasons.HEAD_SIZE, reasons.PATCH_EMBEDDING,
+        reasons.HEAD_SIZE, reasons.GPU_ATTENTION, reasons.PATCH_EMBEDDING,
     )
 )  # fmt: skip
 """These change how TensorRT compiles a whole block, so the tensors at hand do not bound their cost."""

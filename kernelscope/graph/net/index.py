@@ -151,3 +151,12 @@ class Net:
     def only_reader(self, tensor: str) -> Edge | None:
         readers = self.readers[tensor]
         return readers[0] if len(readers) == 1 and not self.crosses(readers[0]) else None
+
+    def readers_past_copies(self, tensor: str) -> list[Edge]:
+        """Of the tensor, or of what reshapes and transposes make of it."""
+        edges, seen = list(self.readers[tensor]), set[Op]()
+        for edge in edges:
+            if edge.reader and edge.reader.commutes and edge.reader not in seen:
+                seen.add(edge.reader)
+                edges += [after for name in edge.reader.node.outputs for after in self.readers[name]]
+        return [edge for edge in edges if edge.reader not in seen]

@@ -117,6 +117,11 @@ class Patterns:
         chain = self.chain_of.get(readers[0].reader) if readers and readers[0].reader else None
         return chain if chain and chain.root == tensor and chain.private and not chain.is_norm else None
 
+    def gelu_after(self, op: Op) -> Chain | None:
+        """The bias and GELU that a matrix multiply absorbs."""
+        chain = None if op.type in operators.CONVOLUTIONS else self.fused_after(op.output)
+        return chain if chain and any(step.type in ("Gelu", "Erf") for step in chain.ops) else None
+
     def source_of(self, edge: Edge) -> tuple[Op | None, Chain | None]:
         """The node that writes an input for this reader alone, and the chain fused after that node."""
         producer = self._net.producer.get(edge.tensor) if self._net.only_reader(edge.tensor) else None

@@ -38,6 +38,10 @@ def _news(document: Document, said: Sequence[Refusal], known: Sequence[Refusal])
     return [each for each in dict.fromkeys(said) if each.node not in explained and (each.node or not is_refused)]
 
 
+def by_severity(found: Sequence[Fault]) -> list[Fault]:
+    return sorted(found, key=lambda fault: _ORDER.index(fault.severity))
+
+
 def examine(document: Document, release: Release, said: Sequence[Refusal] = ()) -> Examined:
     """`said` is what a parser refused."""
     with files.handling(document.path):
@@ -52,7 +56,7 @@ def examine(document: Document, release: Release, said: Sequence[Refusal] = ()) 
     found += slow.placement_faults(net, patterns, release) + notes.beyond_the_facts(release, document.opset)
     found += notes.notes(net, patterns, release, is_float=quantized is None)
     found += reported.faults(net, patterns, release)
-    return Examined(sorted(found, key=lambda fault: _ORDER.index(fault.severity)), quantized, net, patterns)
+    return Examined(by_severity(found), quantized, net, patterns)
 
 
 def faults(document: Document, release: Release) -> list[Fault]:

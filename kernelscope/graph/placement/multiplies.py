@@ -50,6 +50,10 @@ class Multiplies:
                 self._place(op)
         for attention in patterns.attentions:
             self._place_attention(attention)
+        if not target.release.features.pair_behind_float_attention:
+            self._spare_what_follows_float_attention()
+        if not target.release.features.int8_gelu_into_float:
+            self._spare_gelus_into_floats()
 
     def _decide(self, ops: list[Op], precision: str, reason: Reason) -> None:
         if precision in GRIDS and ops[0] in self._chooser.in_float:
@@ -76,7 +80,7 @@ class Multiplies:
 
     def _default(self, op: Op) -> Decision:
         net = self._net
-        is_whole = all(map(self._given.is_int8, op.operands))
+        is_whole = self._was_int8(op)
         is_narrow = op.type not in operators.CONVOLUTIONS and suitability.is_narrow(net, op)
         is_begun = any(map(self._begun, op.operands)) and not is_narrow
         if not (self._quantize or is_whole or is_begun):
@@ -121,6 +125,8 @@ class Multiplies:
         is_half = self._net.value(attention.scores.output).dtype in HALF_TYPES
         if not (is_begun or (self._is_projected_with_pairs(attention) and (self._quantize or not is_half))):
             return Decision("float", reasons.STRAY)
+        if suitability.never_fuses_attention(self._target):
+            return Decision("float", reasons.GPU_ATTENTION)
         if suitability.is_long(self._net, attention, self._target):
             return Decision("float", reasons.LONG_ATTENTION)
         if suitability.has_odd_heads(self._net, attention, self._target):
@@ -141,3 +147,38 @@ class Multiplies:
         self.wants.update({edge: inside for op in attention.inside for edge in op.inputs})
         if chosen == "fp16":
             self._cast(attention.ops)
+
+    def _is_int8(self, op: Op) -> bool:
+        return op in self.quantized and self.decisions[op].precision == "int8"
+
+    def _was_int8(self, op: Op) -> bool:
+        return all(map(self._given.is_int8, op.operands))
+
+    def _spare(self, op: Op, cause: Op, why: str) -> None:
+        """Out of INT8, with no choice left. The edits belong to the fault whose repair calls for them."""
+        owner = self.decisions.get(cause if self._was_int8(op) else op, self.decisions[op])
+        self.quantized.discard(op)
+        self._decide([op], "float", owner.reason._replace(why=why))
+        self._chooser.sites[:] = [site for site in self._chooser.sites if site.key != Key("precision", op.name)]
+
+    def _spare_what_follows_float_attention(self) -> None:
+        """No placement brings this about. Where the model came with it, it stays, and `lint` has a note."""
+        patterns = self._patterns
+        for last in (*(attention.weighted for attention in patterns.attentions), *patterns.attention_operators):
+            was_float = last in patterns.attention_operators or not any(map(self._given.is_int8, last.operands))
+            for edge in () if last in self.quantized else self._net.readers_past_copies(last.output):
+                op = edge.reader
+                came_so = was_float and self._given.is_int8(edge)
+                if op and self._is_int8(op) and op not in patterns.attention_of and not came_so:
+                    self._spare(op, last, reasons.BEHIND_FLOAT_ATTENTION)
+
+    def _spare_gelus_into_floats(self) -> None:
+        """The same holds for this. The last come first, since each can leave another's GELU feeding floats."""
+        for op in reversed(self._net.multiplies):
+            gelu = self._patterns.gelu_after(op) if self._is_int8(op) else None
+            for edge in self._net.readers_past_copies(gelu.output) if gelu else ():
+                want, was_paired = self.wants.get(edge), self._given.is_int8(edge)
+                is_paired = want.paired if want else was_paired
+                if edge.reader and not is_paired and (was_paired or not self._was_int8(op)):
+                    self._spare(op, edge.reader, reasons.BEFORE_FLOAT_GELU)
+                    break

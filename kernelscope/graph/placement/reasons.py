@@ -112,6 +112,12 @@ HEAD_SIZE = Reason(
     "INT8 attention is fused only with a head size of 16, 32 or 64",
     "TensorRT runs it as several kernels, where FP16 attention with the same head size is one.",
 )
+GPU_ATTENTION = Reason(
+    "gpu-attention",
+    "Attention is quantized for a GPU that does not fuse it in INT8",
+    "INT8 attention is fused only from compute capability 7.5",
+    "TensorRT runs it as several kernels on this GPU.",
+)
 NO_KERNEL = Reason(
     "no-kernel",
     "Convolutions are quantized in shapes that have no fast kernel",
@@ -150,4 +156,6 @@ SPLIT_CONV = CHOSEN._replace(why="each part can then be written straight into it
 TOO_NARROW = Reason("narrow", "", "they are too narrow for INT8 to pay")
 HEADS = Reason("heads", "", "a detector's heads lose most in INT8")
 AUTHORS_CHOICE = Reason("author", "", "the model's author left them so")
+BEHIND_FLOAT_ATTENTION = "INT8 behind float attention is reported to give wrong values on this TensorRT"
+BEFORE_FLOAT_GELU = "INT8 before a GELU that feeds floats is reported to give NaN on this TensorRT"
 IN_A_LOOP = Reason("loop", "", "they are inside a Loop or Scan")

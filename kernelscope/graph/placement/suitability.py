@@ -6,7 +6,7 @@ from kernelscope.graph.net import operators
 from kernelscope.graph.net.index import Net, Op
 from kernelscope.graph.net.patterns import Attention
 from kernelscope.graph.placement.grids import Target
-from kernelscope.toolchain.gpus import IMAGE_CHANNELS
+from kernelscope.toolchain.gpus import IMAGE_CHANNELS, fuses_int8_attention
 
 PATCH_STRIDE = 4
 """TensorRT's INT8 kernels for images have strides of 1 and 2. Past those it pads three channels to 32."""
@@ -76,6 +76,10 @@ def has_odd_heads(net: Net, attention: Attention, target: Target) -> bool:
     known = [*net.shape(attention.scores.operands[0].tensor)[-1:], *net.shape(attention.weighted.output)[-1:]]
     size = next((size for size in known if size > 0), None)
     return target.grid.dtype == "int8" and size not in (None, *target.release.features.int8_attention_heads)
+
+
+def never_fuses_attention(target: Target) -> bool:
+    return target.grid.dtype == "int8" and fuses_int8_attention(target.release.device) is False
 
 
 def lacks_a_kernel(net: Net, op: Op, target: Target) -> bool:

@@ -6,10 +6,12 @@ from pathlib import Path
 
 from msgspec import structs
 
+from kernelscope.capture import model as models
 from kernelscope.capture import on_data, plan
 from kernelscope.capture.machine import Machine
 from kernelscope.capture.model import Model
 from kernelscope.graph import loading
+from kernelscope.graph.checks import hardware
 from kernelscope.graph.checks.objections import stop_if_beyond_repair
 from kernelscope.graph.ir import runtime
 from kernelscope.graph.ir.runtime import CannotRun
@@ -143,8 +145,9 @@ def open_problem(
     asked: FixRequest, saved: SchemeFile | None, model: Model, machine: Machine | None, scratch: Path
 ) -> tuple[Problem, list[str]]:
     """With the warnings about its shapes."""
-    release = machine.release if machine else versions.chosen(asked.tensorrt)
-    normalized = _normalized(asked, saved, release, asked.shapes)
+    release = machine.release if machine else versions.chosen(asked.tensorrt, gpu=asked.gpu)
+    normalized = _normalized(asked, saved, release, models.without_values(model, asked.shapes))
+    of_the_gpu = [] if machine else hardware.warnings_for(asked.model, normalized.precision, release)
     mode = runtime.quickest(model.path, asked.device) if machine else runtime.QUICK
     reference = Reference(normalized.given if normalized.is_plain else normalized.reference, mode, scratch)
 
@@ -211,4 +214,4 @@ def open_problem(
         scratch=scratch,
     )
     _refuse_missing_data(problem)
-    return problem, warnings if machine else []
+    return problem, warnings if machine else of_the_gpu

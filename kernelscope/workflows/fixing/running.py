@@ -37,7 +37,7 @@ from kernelscope.search.problem import Problem
 from kernelscope.support import progress
 from kernelscope.support.errors import KernelscopeError, MissingRequirement
 from kernelscope.support.files import shown_path, write_atomically
-from kernelscope.toolchain import versions
+from kernelscope.toolchain import gpus, versions
 from kernelscope.workflows.fixing import delivering, opening, paths, recipes, traces
 
 WITHOUT_A_GPU = "Without a GPU, add --no-measure: it applies the edits, and does not time them."
@@ -69,7 +69,13 @@ def _machine(asked: FixRequest, model: Model) -> Machine:
             f"{model.path} is quantized to {model.quantized}, and `fix` places only INT8 and FP8.\n"
             "Measure it with `kernelscope profile`."
         )
+    named = gpus.chosen(asked.gpu) if asked.gpu is not None else None
     machine = machines.require(asked, WITHOUT_A_GPU)
+    if named and gpus.differ(named, machine.release.device):
+        raise KernelscopeError(
+            f"The model is to be made for --gpu {asked.gpu}, and only {machine.gpu['name']} is here to measure it."
+            "\nRun this command on that GPU, or add --no-measure."
+        )
     plan.check_level(engines, machine.tensorrt)
     if asked.tensorrt and versions.chosen(asked.tensorrt).major != machine.release.major:
         raise KernelscopeError(
