@@ -135,3 +135,15 @@ def test_what_onnx_runtime_prints_while_it_looks_for_cuda_stays_off_standard_out
     monkeypatch.setattr(runtime, "Session", no_session)
     assert runtime.quickest(Path("model.onnx"), 0) == runtime.QUICK
     assert capsys.readouterr() == ("", "Failed to load libcudnn.so\n")
+
+
+def test_fix_times_a_model_at_the_values_that_the_shape_options_give(run, fake_gpu):
+    net = networks.Net(quantized=True)
+    x = net.conv(net.qdq(net.input("x", [1, 32, 8, 8])), 32, 32)
+    net.save("model.onnx", {net.op("Reshape", x, net.input("size", [2], TensorProto.INT64)): 2})
+    np.savez("data.npz", x=np.ones((1, 32, 8, 8), "f4"), size=[32, 64])
+    ran = run(
+        "fix", "model.onnx", "-o", "out.onnx", "--input", "data.npz", "--shapes", "size:32x64", "--duration", "0.1"
+    )
+    profiles = [json.loads(engine.read_text())["profile"]["size"] for engine in Path("cache").glob("*/model.engine")]
+    assert profiles and all(profile == [[32, 64]] * 3 for profile in profiles), ran.err

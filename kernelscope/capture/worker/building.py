@@ -61,15 +61,22 @@ def _specs(network: Any, job: BuildJob) -> list[data.Spec]:
     return [data.Spec(tensor.name, tensor.dtype.name, tuple(job["shapes"][tensor.name])) for tensor in inputs]
 
 
+def _without_values(network: Any, job: BuildJob) -> list[data.Spec]:
+    """The inputs that hold a shape which nobody gave."""
+    return [
+        spec
+        for index, spec in enumerate(_specs(network, job))
+        if network.get_input(index).is_shape_tensor and not job["data"] and spec.name not in job["shape_values"]
+    ]
+
+
 def _batches(source: str | None, network: Any, job: BuildJob) -> Iterator[dict[str, Any]]:
-    return data.batches(source, _specs(network, job), job["shape_values"])
+    ones = {spec.name: data.ones(spec) for spec in _without_values(network, job)}
+    return data.batches(source, _specs(network, job), {**ones, **job["shape_values"]})
 
 
 def _why_it_may_have_failed(network: Any, job: BuildJob) -> str:
-    for tensor in map(network.get_input, range(network.num_inputs)):
-        if tensor.is_shape_tensor and not job["data"] and tensor.name not in job["shape_values"]:
-            return data.ones_warning(tensor.name, (job["shapes"][tensor.name] or [1])[0])
-    return "The build log has all that TensorRT said."
+    return next(map(data.ones_warning, _without_values(network, job)), "The build log has all that TensorRT said.")
 
 
 def _calibrator(network: Any, job: BuildJob) -> Any:

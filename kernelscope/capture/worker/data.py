@@ -98,11 +98,14 @@ def are_values(given: Sequence[int], spec: Spec) -> bool:
     return is_short_list and tuple(given) != spec.shape and len(given) == (spec.shape or (1,))[0]
 
 
-def ones_warning(name: str, length: int) -> str:
-    return (
-        f"Input {name} holds a shape, and was given ones. "
-        f"Give its values with --shapes {name}:{'x'.join('N' * length)}, or with --input."
-    )
+def ones(spec: Spec) -> list[int]:
+    """For an input that holds a shape and has no values. Noise would be no size, even where it is of floats."""
+    return [1] * (spec.shape or (1,))[0]
+
+
+def ones_warning(spec: Spec) -> str:
+    option = f"--shapes {spec.name}:{'x'.join('N' * len(ones(spec)))}, or with " if "INT" in spec.type else ""
+    return f"Input {spec.name} holds a shape, and was given ones. Give its values with {option}--input."
 
 
 def made_up(specs: Sequence[Spec]) -> dict[str, Any]:

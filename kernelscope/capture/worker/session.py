@@ -78,11 +78,9 @@ class Session:
         self._values = {
             spec.name: given[spec.name] for spec in holding_shapes if data.are_values(given.get(spec.name, ()), spec)
         }
-        self.warnings = [
-            data.ones_warning(spec.name, (spec.shape or (1,))[0])
-            for spec in holding_shapes
-            if not job["data"] and spec.name not in self._values and given.get(spec.name) != [1]
-        ]
+        unknown = [spec for spec in holding_shapes if not job["data"] and spec.name not in self._values]
+        self._values.update({spec.name: data.ones(spec) for spec in unknown})
+        self.warnings = [data.ones_warning(spec) for spec in unknown if given.get(spec.name) != [1]]
         self.shapes = {name: self._input_shape(name, entry) for name in self._inputs}
         specs = [data.Spec(name, self._type(name), tuple(shape)) for name, shape in self.shapes.items()]
         self._bind(next(data.batches(job["data"], specs, self._values)))
