@@ -297,3 +297,17 @@ def test_a_patch_embedding_can_become_a_matmul(batch):
     files.save(normalized.make([step.edit for step in ready])[0], Path("tried.onnx"))
     assert not waiting and not feeders("tried.onnx", "Conv") and error_between(path, "tried.onnx") < 0.04
     assert not faults("tried.onnx") and not build_faults("tried.onnx")
+
+
+@pytest.mark.parametrize("upsampled_scale", [0.01, 0.09])
+@pytest.mark.parametrize(("pooled_scale", "found"), [(0.04, set()), (0.02, {"scale-mismatch"})])
+def test_scales_may_differ_where_a_concat_copies_anyway(upsampled_scale, pooled_scale, found):
+    """A U-Net as Model Optimizer writes it. Only readers that disagree make its first convolution write floats."""
+    net = Net(17, quantized=True)
+    skip = stem(net)
+    pooled = net.op("MaxPool", net.qdq(skip, pooled_scale), kernel_shape=[2, 2], strides=[2, 2])
+    deep = net.qdq(net.op("Relu", conv(net, pooled, scale=pooled_scale)), upsampled_scale)
+    joined = net.op("Concat", net.qdq(skip), net.op("Resize", deep, "", net.constant([1, 1, 2, 2])), axis=1)
+    seen = faults(net.save("model.onnx", {conv(net, joined, 64): 4}))
+    assert set(seen) == found
+    assert not [edit for fault in seen.values() for edit in fault["edits"] if edit["node"].endswith("Resize")]

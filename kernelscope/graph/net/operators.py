@@ -10,6 +10,8 @@ REARRANGING = frozenset(
 """Every value that goes in comes out. A Resize belongs here only when it takes the nearest value."""
 COMMUTING = REARRANGING | {"MaxPool", "GlobalMaxPool", "Slice", "Split", "Gather"}
 """These only pick or move values, so TensorRT moves a Q before them and a DQ after them."""
+COPIED_INTO_CONCAT = frozenset({"Resize", "Upsample", "Split"})
+"""These do not write into a Concat's memory as a convolution does, so a layer copies their output there."""
 AVERAGING = frozenset({"AveragePool", "GlobalAveragePool", "ReduceMean", "Resize", "Upsample"})
 AFFINE = frozenset({"BatchNormalization", "Add", "Sub", "Mul", "Div"})
 """With constants for the other inputs, these fold into the weights and bias of the convolution before them."""

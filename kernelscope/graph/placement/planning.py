@@ -88,9 +88,11 @@ class _Planner:
         self._removed = {
             edge: want for edge, want in wants.items() if not want.paired and edge.pairs and not edge.pairs[0].fixed
         }
-        supplied = supplied_scales(net, lambda edge: edge.pairs[-1].scale if self._keeps(edge) else None)
+        self._supplied = supplied_scales(net, lambda edge: edge.pairs[-1].scale if self._keeps(edge) else None)
         self._added = {
-            edge: want for edge, want in wants.items() if want.paired and not edge.pairs and edge.tensor not in supplied
+            edge: want
+            for edge, want in wants.items()
+            if want.paired and not edge.pairs and edge.tensor not in self._supplied
         }
 
     def _keeps(self, edge: Edge) -> bool:
@@ -117,13 +119,23 @@ class _Planner:
         edit = Edit(action=action, node=op.name, input=0, tensor=op.inputs[0].tensor, why=reason.why)
         self._steps.append(PlannedEdit(edit, reason, op))
 
+    def _linked(self, op: Op) -> list[str]:
+        """The tensors that a commuting node ties to one scale. A copy that is made anyway rescales INT8 as it goes."""
+
+        def is_copied(edge: Edge) -> bool:
+            writer = self._net.producer.get(edge.tensor)
+            is_int8 = self._keeps(edge) or edge.tensor in self._supplied
+            return bool(op.type == "Concat" and is_int8 and writer and writer.type in operators.COPIED_INTO_CONCAT)
+
+        return [*(edge.tensor for edge in op.moved if edge in op.activations and not is_copied(edge)), *op.node.outputs]
+
     def _groups(self) -> Iterable[tuple[list[str], list[Op]]]:
         """The tensors that can share memory and so need one scale, with the commuting nodes that link them."""
         net, placement = self._net, self._placement
         links: dict[str, list[Op]] = defaultdict(list)
         for op in net.ops:
             if op.commutes and op.output not in placement.tokens and not placement.wanted.isdisjoint(op.node.outputs):
-                for name in (*(edge.tensor for edge in op.moved if edge in op.activations), *op.node.outputs):
+                for name in self._linked(op):
                     links[name].append(op)
         seen: set[str | Op] = set()
         for start in [name for name, edges in net.readers.items() if edges and net.is_activation(edges[0])]:
@@ -133,7 +145,7 @@ class _Planner:
                 for tensor in tensors:
                     for op in (op for op in links.get(tensor, ()) if op not in seen):
                         ops.append(op)
-                        linked = {edge.tensor for edge in op.moved if edge in op.activations} | set(op.node.outputs)
+                        linked = set(self._linked(op))
                         tensors += sorted(linked - seen)
                         seen.update(linked, [op])
                 yield tensors, sorted(ops, key=lambda op: op.index)
