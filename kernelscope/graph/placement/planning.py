@@ -195,6 +195,8 @@ class _Planner:
 
     def _plan_rewrites(self, op: Op) -> None:
         net, chain = self._net, self._patterns.fused_after(op.output)
+        if self._placement.multiplies.decisions[op].precision != self._target.grid.dtype:
+            return  # a rewrite gives the new weights pairs of the plan's own type
         if op.node.attributes.get("group", 1) != 1 or not all(edge.tensor in net.constants for edge in op.inputs[1:]):
             return
         steps = chain.ops if chain else []
