@@ -42,6 +42,10 @@ class Place:
         zero, scale = float(self.zero.astype("f8").item()), float(self.scale.item())
         return (float(limits.min) - zero) * scale, (float(limits.max) - zero) * scale
 
+    @property
+    def is_symmetric(self) -> bool:
+        return self.span is None or bool(np.isclose(-self.span[0], self.span[1], rtol=0.02, atol=0))
+
 
 def place_of(document: Document, dequantize: ir.Node) -> Place | None:
     """None for a DQ of stored integers, which has nothing left to round."""
@@ -96,7 +100,7 @@ def unrounded(document: Document, *, only_asymmetric: bool = False) -> Document:
         value, output = given(quantize, 0), node.outputs[0]
         for_multiplies = all(reader.op_type in MULTIPLIES for reader in output.consumers())
         span, is_plain = place.span, only_asymmetric or (for_multiplies and not output.is_graph_output())
-        is_plain &= bool(span and np.isclose(-span[0], span[1], rtol=0.02, atol=0))
+        is_plain &= place.is_symmetric
         if span and span[1] - span[0] < WIDEST_CLAMP and not (place.is_weights or is_plain):
             for op_type, limit in zip(("Max", "Min"), span, strict=True):
                 edge = document.add_constant("limit", np.array(limit, pairs.float_type(document, value).numpy()))

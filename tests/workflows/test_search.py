@@ -57,7 +57,8 @@ class Recorded:
             limits=Limits(builds=builds, rebuilds=rebuilds), release=versions.chosen("8.6"), start=Scheme(), samples=1,
             plan=plan, net=lambda _: self.net, evaluator=None, has_data=False,
             plain_fp16=Scheme(precision="fp16"), fp16_in_the_file=Scheme(precision="fp16", floats="fp16"),
-            model=SimpleNamespace(has_attention="fp16-copy" in self.whats), has_pairs_that_build="original" in self.whats,
+            model=SimpleNamespace(has_attention="fp16-copy" in self.whats),
+            has_pairs_that_build="original" in self.whats,
         )  # fmt: skip
 
     def time(self, name):

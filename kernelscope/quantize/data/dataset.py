@@ -79,7 +79,7 @@ class Dataset:
 
     @cached_property
     def looks_like_noise(self) -> bool:
-        """Also where the user gave images of white noise. A network averages those away, so nothing tells them apart."""
+        """Also the user's images of white noise. A network averages those away, so nothing tells them apart."""
         return self.is_noise or any(map(_is_white_noise, self.fitted[0].feed(0).values()))
 
     def part(self, start: int, stop: int | None = None) -> "Dataset":

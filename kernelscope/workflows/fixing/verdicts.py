@@ -164,7 +164,7 @@ def _surprises(history: History, result: Fix) -> Iterator[str]:
             if high > APART * low + 0.005 + ((plain and plain.error) or 0):
                 yield (
                     f"The error of the engine {trial.name} is {trial.accuracy.error:.1%} where the CPU predicted "
-                    f"{expected:.1%}. Ship the saved engine, or run `kernelscope evaluate --on gpu` after another build."
+                    f"{expected:.1%}. Ship the saved engine, or check another build with `evaluate --on gpu`."
                 )
                 return
 

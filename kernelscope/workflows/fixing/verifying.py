@@ -92,8 +92,10 @@ class _Verifier:
             gap = self._error(run, clipping, self._feed)
             if gap > allowed and not self._problem.has_data:
                 quiet = {name: one / 4 if one.dtype.kind == "f" else one for name, one in self._feed.items()}
-                clamping = watching.watch(places.unrounded(given, only_asymmetric=True))
-                gap = max(self._error(run, clipping, quiet), self._error(run, clamping, self._feed))
+                gap = self._error(run, clipping, quiet)
+                if not all(place.is_symmetric for tensor in places.places_of(given) for place in tensor):
+                    clamping = watching.watch(places.unrounded(given, only_asymmetric=True))
+                    gap = max(gap, self._error(run, clamping, self._feed))
         if gap > allowed:
             raise KernelscopeError(
                 f"Nothing was written. The repair of {given.path} is {gap:.0%} from the model as it was given, "
