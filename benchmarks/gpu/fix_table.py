@@ -11,12 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from kernelscope.workflows.fixing.request import FixRequest
 
-from kernelscope.capture import engines, machine, model, plan, request
+from kernelscope.capture import engines, machine, model, plan
 from kernelscope.capture.runner import EngineRunner
+from kernelscope.model.options import parse
+from kernelscope.model.requests import FixRequest
 from kernelscope.model.variant import Variant
-from kernelscope.workflows.fixing import lab, running
+from kernelscope.search.backends.measured import timed
+from kernelscope.workflows.fixing import running
 
 RIVALS = {
     "resnet": ["modelopt", "linked"],
@@ -36,7 +38,7 @@ def noise(path, target):
 
 def race(asked, files, folder):
     """The engines that `fix` built come from its cache, so the one that is timed is the one that it delivered."""
-    found = machine.require(None, None, 0)
+    found = machine.require(asked)
     asked = replace(asked, timing_cache=engines.shared_timing_cache(found))
     planned, built = [], {}
     for name, path in files.items():
@@ -49,25 +51,24 @@ def race(asked, files, folder):
         planned.append(plan.Planned(name, variant, recipe, shapes, () if name == "fp16" else ("fp16",)))
     found.worker.close()
     return {
-        record.name: lab.timed(record)._asdict()
-        for record in EngineRunner(asked, found, folder).measure(planned, built)
+        record.name: timed(record)._asdict() for record in EngineRunner(asked, found, folder).measure(planned, built)
     }
 
 
 def row(name, options):
     path, folder = options.models / f"{name}.onnx", options.results / name
     folder.mkdir(parents=True)
-    family, _, placement = name.partition("-")
-    asked = request.Request(
-        model=path,
-        calibration=noise(path, options.models / f"{name}.npz") if placement else None,
-        cuda_graph=True,
-        duration_s=1.0,
-        tactic_sources=request.parse_tactic_sources(options.tactic_sources),
-        optimization_level=options.optimization_level,
-        output=folder / "run",
-    )
-    result, _ = running.fix(FixRequest(asked, folder / "fixed.onnx", max_builds=options.max_builds))
+    family = name.partition("-")[0]
+    given = {
+        "calib": noise(path, options.models / f"{name}.npz"),
+        "cuda_graph": True,
+        "duration": 1.0,
+        "tactic_sources": options.tactic_sources,
+        "optimization_level": options.optimization_level,
+        "max_builds": options.max_builds,
+    }
+    asked = parse(FixRequest, given, model=path, output=folder / "fixed.onnx", run_folder=folder / "run")
+    result, _ = running.fix(asked)
     print(result.verdict, flush=True)
     rivals = {rival: options.models / f"{family}-{rival}.onnx" for rival in RIVALS.get(family, ())}
     figures = ("status", "fp16_ms", "original_ms", "fixed_ms", "fixed_error", "minutes", "gpu", "tensorrt")
@@ -78,7 +79,7 @@ def row(name, options):
         "reused": len(result.trials) - result.builds,
         "build_minutes": round(sum(trial.build_s or 0 for trial in result.trials) / 60, 1),
         **{figure: getattr(result, figure) for figure in figures},
-        "race": race(asked, {"fp16": path, "fixed": folder / "fixed.onnx", **rivals}, folder / "race")
+        "race": race(asked.engines, {"fp16": path, "fixed": folder / "fixed.onnx", **rivals}, folder / "race")
         if rivals
         else {},
     }

@@ -39,8 +39,9 @@ def reformed(task, target):
     """The float model in the faster forms that `fix` gives it, if there are any. It shows what INT8 itself wins."""
     with np.load(task / "test.npz") as data:
         shapes = {name: [BATCH, *data[name].shape[1:]] for name in data if name != "labels"}
-    model = Normalized(loading.load(task / "model.onnx", shapes), versions.chosen(TENSORRT)).shortened()
-    if model.shortcuts:
+    model = Normalized(loading.load(task / "model.onnx", shapes), versions.chosen(TENSORRT))
+    model = model.rewritten(model.paying_rewrites())
+    if model.rewrites:
         files.save(model.base, target)
 
 

@@ -83,6 +83,8 @@ class Fix(Struct, kw_only=True):
     max_drop: float | None = None
     metric: Score | None = None
     """On the samples that were kept back."""
+    expected_drop: float | None = None
+    """On new samples. Without labels or a --metric, it is that of top-1."""
     fp16_metric: Score | None = None
     was_steered: bool = field(default=False, name="hopeful")
     """Whether the metric's samples also steered the choices, as a single sample must."""

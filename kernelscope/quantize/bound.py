@@ -29,7 +29,7 @@ SCORED_ERROR = 0.30
 SMALL_ERROR, SPREAD_FACTOR = 0.25, 1.75
 """Where the plain error is under this share of its limit, that against the spread may be so many times the limit.
 
-Both come from detectors. YOLOv5n loses half a point at 1.4% and 16%, and DETR a whole one near 5% and 11%.
+Both come from detectors. YOLOv5n loses half a point at 1.4% and 16%, and DETR six at 12% and about 26%.
 """
 HARMLESS_ERROR = 0.05
 LARGEST_ERROR = 0.70

@@ -9,12 +9,10 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-import onnx
 import onnx_ir as ir
-from onnx import NodeProto, helper, numpy_helper
 
 from kernelscope.graph.ir import runtime
-from kernelscope.graph.ir.document import Array, Document
+from kernelscope.graph.ir.document import Array, Document, subgraphs
 from kernelscope.graph.ir.runtime import Mode, Session
 from kernelscope.graph.net.operators import DEQUANTIZE, QUANTIZE
 from kernelscope.quantize import watching
@@ -26,28 +24,41 @@ MOST_KEPT_BYTES = 1 << 30
 """Past this, the borders of further batches are not kept, and those batches run from the start."""
 
 
-def _reads(node: NodeProto) -> set[str]:
+def _reads(node: ir.Node) -> set[ir.Value]:
     """With what its subgraphs read."""
-    graphs = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-    inner = {name for graph in graphs for step in graph.node for name in _reads(step)}
-    return {*node.input, *inner, *(value.name for graph in graphs for value in graph.output)} - {""}
+    inner = [value for graph in subgraphs(node) for step in graph for value in _reads(step)]
+    results = [value for graph in subgraphs(node) for value in graph.outputs]
+    return {value for value in (*node.inputs, *inner, *results) if value}
+
+
+def _paired(graph: ir.Graph, place: Place, source: ir.Value, name: str) -> ir.Value:
+    """The graph is sorted afterwards."""
+    factors = [ir.val(f"{name}/{at}", const_value=ir.tensor(one)) for at, one in enumerate((place.scale, place.zero))]
+    for factor in factors:
+        graph.register_initializer(factor)
+    for op_type in (QUANTIZE, DEQUANTIZE):
+        graph.append(node := ir.node(op_type, [source, *factors], place.attributes))
+        source = node.outputs[0]
+        source.name = f"{name}/{op_type}"
+    return source
 
 
 class Probes:
     def __init__(self, document: Document, dataset: Dataset, mode: Mode, scratch: Path) -> None:
         self._folder, self._path, self._mode = Path(tempfile.mkdtemp(dir=scratch)), document.path, mode
         document = document.copy()
-        outputs = [value.name or "" for value in document.graph.outputs]
+        self._outputs = [value.name or "" for value in document.graph.outputs]
         wanted = watching.compared(document)
         self._labels = {label: value.name or "" for label, value in wanted.items()}
-        self._outputs = dict(enumerate(outputs))
         document.graph.outputs.clear()
         document.graph.outputs.extend(dict.fromkeys(wanted.values()))
         document.prune()
         ir.save(document.model, self._folder / "whole.onnx", external_data="weights", size_threshold_bytes=4096)
-        self._model = onnx.load(self._folder / "whole.onnx", load_external_data=False)
-        self._types = {name: int(fact.dtype) for name, fact in document.facts.items() if fact.shape is not None}
-        self._types |= {value.name: value.type.tensor_type.elem_type for value in self._model.graph.input}
+        self._model = ir.load(self._folder / "whole.onnx")  # every stage then names the one file of weights
+        for value in (value for node in self._model.graph for value in node.outputs):
+            fact = document.facts.get(value.name or "")
+            value.type = ir.TensorType(fact.dtype) if fact and fact.dtype and fact.shape is not None else None
+            value.shape = None
         self._cut({value.name or "" for value in document.inputs})
         self._sessions = [self._session(number, ()) for number in range(len(self._stages))]
         self._batches: list[tuple[dict[str, Array], bool]] = []
@@ -61,81 +72,48 @@ class Probes:
 
     def _cut(self, inputs: set[str]) -> None:
         """At even numbers of multiplies, and there where the fewest tensors cross."""
-        varying, nodes, self._makers = set(inputs), list[NodeProto](), dict[str, NodeProto]()
-        for node in self._model.graph.node:
-            if varying & _reads(node) or set(node.output) & set(self._labels.values()):
-                varying.update(node.output)
+        graph, nodes = self._model.graph, list[ir.Node]()
+        varying = {value for value in graph.inputs if value.name in inputs}
+        for node in graph:
+            if varying & _reads(node) or any(value.is_graph_output() for value in node.outputs):
+                varying.update(node.outputs)
                 nodes.append(node)
-            else:
-                self._makers |= dict.fromkeys(node.output, node)
-        last_read = {name: at for at, node in enumerate(nodes) for name in _reads(node) & varying}
-        crossing, live = [], set[str]()
+        last_read = {value: at for at, node in enumerate(nodes) for value in _reads(node) & varying}
+        crossing, live = [], set[ir.Value]()
         for at, node in enumerate(nodes):
-            crossing.append(len(live) if all(self._types.get(name) for name in live) else np.inf)
-            live = {name for name in (*live, *node.output) if last_read.get(name, -1) > at}
+            crossing.append(len(live) if all(value.type for value in live) else np.inf)
+            live = {value for value in (*live, *node.outputs) if last_read.get(value, -1) > at}
         multiplies = [at for at, node in enumerate(nodes) if node.op_type in ("Conv", "MatMul", "Gemm")]
         marks = multiplies[:: max(4, -(-len(multiplies) // MOST_STAGES))]
         cuts = [min(range(one + 1, other + 1), key=lambda at: (crossing[at], -at)) for one, other in pairwise(marks)]
         borders = [0, *(at for at in cuts if np.isfinite(crossing[at])), len(nodes)]
-        self._stages = [nodes[start:end] for start, end in pairwise(borders)]
-        last_read |= dict.fromkeys(self._labels.values(), len(nodes))
-        self._handed_on = [
-            [name for node in nodes[start:end] for name in node.output if last_read.get(name, -1) >= end]
-            for start, end in pairwise(borders)
-        ]
-        self._stage_of = {node.name: number for number, stage in enumerate(self._stages) for node in stage}
-        self._varying = varying
-
-    def _with_pairs(self, number: int, places: Sequence[Place]) -> tuple[list[NodeProto], list[onnx.TensorProto]]:
-        at_reader = {reader: place for place in places for reader in place.readers}
-        nodes, constants = list[NodeProto](), list[onnx.TensorProto]()
-
-        def pair(place: Place, source: str, target: str) -> None:
-            names = [f"{target}/{part}" for part in ("scale", "zero", "integers")]
-            constants.extend(map(numpy_helper.from_array, (place.scale, place.zero), names))
-            nodes.append(helper.make_node(QUANTIZE, [source, *names[:2]], names[2:], **place.attributes))  # type: ignore[arg-type]
-            nodes.append(helper.make_node(DEQUANTIZE, [names[2], *names[:2]], [target], **place.attributes))  # type: ignore[arg-type]
-
-        at_output = {self._outputs[at]: place for (reader, at), place in at_reader.items() if not reader}
-        for original in self._stages[number]:
-            (node := NodeProto()).CopyFrom(original)
-            for position, name in enumerate(original.input):
-                if node.name and (place := at_reader.get((node.name, position))):
-                    node.input[position] = f"{name}/probe{len(nodes)}"
-                    pair(place, name, node.input[position])
-            nodes.append(node)
-            for position, name in enumerate(original.output):
-                if name in at_output:
-                    node.output[position] = f"{name}/probe"
-                    pair(at_output[name], node.output[position], name)
-        return nodes, constants
+        last_read |= dict.fromkeys(graph.outputs, len(nodes))
+        self._stages: list[tuple[list[ir.Value], list[ir.Value]]] = []
+        self._stage_of: dict[str | None, int] = {}
+        for number, (start, end) in enumerate(pairwise(borders)):
+            made = [value for node in nodes[start:end] for value in node.outputs]
+            read = {value for node in nodes[start:end] for value in _reads(node)} & varying
+            handed_on = [value for value in made if last_read.get(value, -1) >= end]
+            self._stages.append((sorted(read - set(made), key=lambda value: value.name or ""), handed_on))
+            self._stage_of |= dict.fromkeys((node.name for node in nodes[start:end]), number)
 
     def _session(self, number: int, places: Sequence[Place]) -> Session | None:
-        if not self._handed_on[number]:
+        if not self._stages[number][1]:
             return None
-        nodes, constants = self._with_pairs(number, places)
-        read = {name for node in nodes for name in _reads(node)}
-        waiting, makers = list(read), set[str]()
-        for name in waiting:
-            if name in self._makers and (maker := self._makers[name]).output[0] not in makers:
-                makers.add(maker.output[0])
-                waiting += _reads(maker)
-        whole, needed = self._model.graph, set(waiting)
-        inputs = sorted((read & self._varying) - {name for node in nodes for name in node.output})
-        graph = helper.make_graph(
-            [*(node for node in whole.node if node.output[0] in makers), *nodes],
-            "stage",
-            [helper.make_tensor_value_info(name, self._types[name], None) for name in inputs],
-            [onnx.ValueInfoProto(name=name) for name in self._handed_on[number]],
-            [*(tensor for tensor in whole.initializer if tensor.name in needed), *constants],
-        )
-        model = helper.make_model(
-            graph,
-            opset_imports=self._model.opset_import,
-            ir_version=max(4, self._model.ir_version),
-            functions=self._model.functions,
-        )
-        (file := self._folder / "stage.onnx").write_bytes(model.SerializeToString())
+        graph = ir.convenience.extract(self._model.graph, *self._stages[number])
+        nodes, results = {node.name: node for node in graph}, [value.name for value in graph.outputs]
+        readers = ((place, *reader) for place in places for reader in place.readers)
+        for count, (place, reader, position) in enumerate(readers):
+            if reader in nodes and (source := nodes[reader].inputs[position]):
+                nodes[reader].replace_input_with(position, _paired(graph, place, source, f"probe{count}"))
+            elif not reader and (name := self._outputs[position]) in results:
+                (source := graph.outputs[results.index(name)]).name = f"probe{count}"
+                graph.outputs[results.index(name)] = result = _paired(graph, place, source, f"probe{count}")
+                result.name = name
+        graph.sort()
+        functions = list(self._model.functions.values())
+        model = ir.Model(graph, ir_version=max(4, self._model.ir_version), functions=functions)
+        ir.save(model, file := self._folder / "stage.onnx")
         return Session(file, self._path, self._mode)
 
     @staticmethod
@@ -152,7 +130,8 @@ class Probes:
         """Of each batch, with these pairs alone."""
         changed = {self._stage_of.get(node) for place in places for node, _ in place.readers}
         ends = {self._outputs[at] for place in places for node, at in place.readers if not node}
-        changed |= {number for number, names in enumerate(self._handed_on) if ends.intersection(names)}
+        handed_on = [[value.name for value in results] for _, results in self._stages]
+        changed |= {number for number, names in enumerate(handed_on) if ends.intersection(names)}
         sessions = [self._session(at, places) if at in changed else one for at, one in enumerate(self._sessions)]
         first = min((number for number in changed if number is not None), default=len(sessions))
         for values, is_kept in self._batches:

@@ -1,6 +1,8 @@
 """Building engines and running them on data, with the stand-in GPU."""
 
 import errno
+import os
+import time
 from pathlib import Path
 
 import numpy as np
@@ -170,3 +172,13 @@ def test_other_samples_need_another_engine_only_if_an_input_could_be_a_shape(mac
         np.savez(file := Path(f"{token}.npz"), ids=np.full((4, length), token))
         built = build(machine, text_model(), precisions=["fp16"], shapes={"ids": [4, length]}, input=file)[2]
     assert built["fp16"].reused == reused
+
+
+def test_the_cache_drops_the_engines_that_were_used_longest_ago(monkeypatch):
+    monkeypatch.setenv(engines.LIMIT_VARIABLE, f"{2500 / 2**30:.12f}")
+    for name, hours in {"old": 30, "older": 40, "recent": 2, "in-use": 0}.items():
+        (home := engines.cache_folder() / name).mkdir(parents=True)
+        (home / engines.NOTES).write_bytes(bytes(1000))
+        os.utime(home / engines.NOTES, (time.time() - 3600 * hours,) * 2)
+    engines.trim_cache()
+    assert {home.name for home in engines.cache_folder().iterdir()} == {"recent", "in-use"}

@@ -15,6 +15,8 @@ from kernelscope import cli
 from kernelscope.model import commands
 from tests import networks
 from tests.conftest import DATA, ROOT, RUNS, SAMPLES
+from tests.onnx_checks import fixed
+from tests.quantize import models
 
 SLOW, LOGS = SAMPLES / "slow-pair", DATA / "faults/reports"
 PROFILE = LOGS / "exports/profile.json"
@@ -76,10 +78,44 @@ def test_the_source_spells_only_real_options():
         assert set(commands.option_words(**{keyword.arg: True for keyword in call.keywords if keyword.arg})) <= known
 
 
-def test_lints_next_step_keeps_the_release_and_on_a_terminal_the_folder(run, monkeypatch, tmp_path):
+def test_lints_next_step_keeps_the_release_and_the_way_to_the_model(run, monkeypatch, tmp_path):
     networks.inputs_only(model := tmp_path / "my model.onnx")
     (tmp_path / "elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
     words = shlex.split(run("lint", model, "--tensorrt", "8.6").out.split("Next:")[1].replace("\\\n", " "))
-    assert words[2] == str(model) and words[-2:] == ["--tensorrt", "8.6"]
+    assert words[2] == "../my model.onnx" and words[-2:] == ["--tensorrt", "8.6"]
     assert str(tmp_path) not in run("lint", model, "--format", "html").out
+
+
+DATA_IN_A_FOLDER = ("--data", "my data/set.npz", "--reference", "models/float.onnx", "--max-drop", "2%")
+
+
+@pytest.mark.parametrize(
+    ("report", "kept"),
+    [
+        (("lint", "models/slow.onnx", "--tensorrt", "8.6"), ""),
+        (("fix", "models/float.onnx", "-o", "out/fixed.onnx", "--calib", "my data/set.npz", "--max-drop", "4%"), "4%"),
+        (("evaluate", "models/int8.onnx", *DATA_IN_A_FOLDER), "2%"),
+        (("evaluate", "models/int8.onnx", *DATA_IN_A_FOLDER, "--by", "layer"), "2%"),
+    ],
+    ids=["lint", "fix", "evaluate", "evaluate-by-layer"],
+)
+def test_each_suggested_command_runs_as_it_stands_with_the_model_in_a_subfolder(run, report, kept):
+    for folder in ("models", "my data"):
+        Path(folder).mkdir()
+    models.classifier(factors=models.spread(factor=400, loud=1), layers=5)
+    np.savez("my data/set.npz", **(data := models.samples(count=160, labelled=True)))
+    fixed("model.onnx", "models/int8.onnx", calib={"x": data["x"][:8]}, max_error="1000%")
+    Path("model.onnx").rename("models/float.onnx")
+    networks.inputs_only("models/slow.onnx")
+    report = (*report, *["--no-measure"] * (report[0] == "fix"))
+    front = run(*report, "--format", "json").json.get("front", [])
+    suggested = printed(run, report) | {tuple(shlex.split(one["command"])[1:]) for one in front if one["command"]}
+    assert suggested
+    for words in suggested:
+        command, arguments = real(list(words))
+        assert Path(command.make_context(words[0], arguments).params["model"]).is_file(), words
+        if words[0] not in NEED_A_GPU:
+            assert not kept or words[words.index("--max-drop") + 1] == kept, words
+            ran = run(*words, *["--no-measure"] * (words[0] == "fix"))
+            assert ran.status == 0 or (ran.status == 1 and not ran.err), (words, ran.err)

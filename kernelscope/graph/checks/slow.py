@@ -115,4 +115,5 @@ def placement_faults(net: Net, patterns: Patterns, release: Release = NEWEST) ->
         fault.title, fault.evidence, fault.fix = (
             text.replace("INT8", "FP8") for text in (fault.title, fault.evidence, fault.fix)
         )
+        fault.evidence += " This follows the rules for INT8; no FP8 engine was measured."
     return faults

@@ -129,7 +129,7 @@ PATCH_EMBEDDING = Reason(
     "patch-embedding",
     "The patch embedding is quantized",
     "a patch embedding is faster in float",
-    "INT8 pads its three channels to 32, which made it 2.5 times as slow as in FP16.",
+    "Its three channels are padded to a whole block of 16 or 32, so most of the work is wasted.",
 )
 STRAY = Reason(
     "stray-pair",
@@ -145,7 +145,7 @@ NARROW = Reason(
 )
 QUANTIZE = Reason("quantize", "The model is not quantized", "the multiply suits INT8")
 TOKEN_SKIP = Reason("quantize", QUANTIZE.title, "the skip input is quantized for the next multiply anyway")
-CHOSEN = Reason("chosen", "Another placement was chosen", "that measured faster or more accurate")
+CHOSEN = Reason("chosen", "Another placement was chosen", "the search or the scheme chose that")
 RECALIBRATED = Reason(
     "recalibrated", "Scales were measured again", "the calibration data gives the tensor another range"
 )

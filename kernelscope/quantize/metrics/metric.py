@@ -127,7 +127,7 @@ class Agreement(Metric):
 
     @property
     def subject(self) -> str:
-        return "top-1" if self.stands_for_top1 else self.name
+        return "top-1" if self.stands_for_top1 or self.needs_labels else self.name
 
     def amount(self, drop: float) -> str:
         return f"{100 * drop:.2f} points"

@@ -75,6 +75,7 @@ def _note_accuracy(problem: Problem, history: History, trial: Trial, result: Fix
         result.fixed_error = judgement.error_on_all if judgement else accuracy.error
         result.unchecked = accuracy.unchecked
         result.metric = accuracy.score if problem.has_data and judgement else None
+        result.expected_drop = accuracy.expected_drop if result.metric else None
     plain = history.judgement(FP16)
     if plain and plain.accuracy and problem.has_data:
         result.fp16_metric = plain.accuracy.score
@@ -145,6 +146,7 @@ def _option(asked: FixRequest, problem: Problem, history: History, trial: Trial,
         scheme=saved.with_name(f"{saved.name}#{trial.name}"),
         measure=False,
         tensorrt=problem.release.option,
+        gpu=problem.release.gpu_option,
         fp8=False,
     )
     can_be_written = choice.winner and trial is not choice.winner and trial.offer.scheme and is_accurate

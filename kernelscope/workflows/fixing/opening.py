@@ -109,6 +109,13 @@ def _refuse_shapes_beyond(datasets: list[Dataset], engines: Request, shapes: Sha
 def _start(asked: FixRequest, saved: SchemeFile | None, model: Model, normalized: Normalized, kept: Choices) -> Scheme:
     if asked.fp16 and model.floats == "bf16":
         raise KernelscopeError(f"{model.path} is in BF16, which --fp16 cannot convert.\nGive the FP32 model.")
+    if (
+        asked.fp16 or (saved and saved.scheme.floats and saved.scheme.has_pairs)
+    ) and not normalized.release.features.half_scales:
+        raise KernelscopeError(
+            f"{normalized.release} takes no FP16 scales, so --fp16 cannot be used for it.\n"
+            "Leave it out: that release gets FP16 from the builder's own flag."
+        )
     start = saved.scheme if saved else Scheme(rewrites=normalized.paying_rewrites(), headroom=True)
     return structs.replace(
         start.choosing(kept),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from kernelscope.model.fix import Fix
 from kernelscope.quantize.bound import Assessment
+from kernelscope.quantize.metrics.metric import Agreement
 from kernelscope.quantize.split import JUDGING_SHARE
 from kernelscope.search import choosing
 from kernelscope.search.history import History
@@ -13,7 +14,7 @@ from kernelscope.support.text import count, ms, percent
 from kernelscope.workflows import scores
 
 STAYS_FP32 = "A strongly typed build runs the other layers of this model in FP32. Add --fp16 to make them FP16."
-FP8_NOT_TIMED = "FP8's accuracy was checked on the CPU, with the pairs' arithmetic as written. No engine was built."
+FP8_NOT_TIMED = "FP8's accuracy was checked on the CPU. No engine was built, and the pairs stand where INT8's would."
 NOTABLE_EXCESS = 0.5
 """FP16 that uses this much of the bound is worth a warning."""
 APART = 1.5
@@ -34,6 +35,10 @@ def _accuracy(problem: Problem, result: Fix) -> str:
     if looped := problem.normalized.net.looped:
         said.append(f"Inside a Loop or Scan, {count(len(looped), 'multiply stays', 'multiplies stay')} in float.")
     said += [scores.sentence(result.metric)] if result.metric else []
+    metric = problem.bound.metric
+    if isinstance(metric, Agreement) and result.max_drop is not None and result.expected_drop is not None:
+        expected = metric.amount(result.expected_drop)
+        said.append(f"From how far the scores moved, {metric.subject} should drop by {expected}.")
     return " ".join(filter(None, said))
 
 

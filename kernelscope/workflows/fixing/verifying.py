@@ -140,8 +140,9 @@ class _Verifier:
             raise self._refuse(flaw)
         remaining = examining.faults(self._written, problem.release)
         is_placed_on_purpose = problem.limits.is_measured or problem.kept_float or not problem.limits.searches
+        may_be_slow = is_placed_on_purpose or problem.start.floats  # what must stay FP32 can part a fused group
         for fault in remaining:
-            if fault.id not in problem.own_faults and (fault.severity == "refused" or not is_placed_on_purpose):
+            if fault.id not in problem.own_faults and (fault.severity == "refused" or not may_be_slow):
                 raise self._refuse(f"`lint` finds a new fault in it, {fault.id}")
         if problem.evaluator is None or (plain := problem.reference.run) is None:
             return Verified(weights, remaining)
