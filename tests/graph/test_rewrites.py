@@ -11,6 +11,7 @@ from kernelscope.graph import loading
 from kernelscope.graph.ir import files
 from kernelscope.graph.passes import editing
 from kernelscope.graph.passes.normalizing import Normalized
+from kernelscope.graph.rewrites import catalogue
 from kernelscope.model.edits import Edit
 from kernelscope.toolchain import versions
 from tests.networks import Net
@@ -193,3 +194,10 @@ def test_a_node_that_is_kept_in_float_keeps_its_form_and_so_it_does_with_the_sch
     assert feeders("kept.onnx", "Conv") and Path("again.onnx").read_bytes() == Path("kept.onnx").read_bytes()
     assert fixed("model.onnx", "newer.onnx", scheme="fixed.scheme.json", **options | {"tensorrt": "10"})["int8_nodes"]
     assert not build_faults("fixed.onnx")
+
+
+@pytest.mark.parametrize("rewrite", [one for one in catalogue.REWRITES if one.pays], ids=lambda one: one.name)
+def test_each_rewrite_keeps_the_outputs_within_its_tolerance(rewrite):
+    made = Normalized(loading.load(Path(vision_transformer())), versions.chosen("8.6")).rewritten([rewrite.name])
+    files.save(made.base, Path("made.onnx"))
+    assert made.rewrites and error_between("model.onnx", "made.onnx") < rewrite.tolerance

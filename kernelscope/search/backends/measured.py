@@ -29,6 +29,7 @@ from kernelscope.search.moves import Spent
 from kernelscope.search.problem import Problem
 from kernelscope.search.trial import BASELINES, FIXED, FP16, ORIGINAL, Failure, Offer, Timed, Trial
 from kernelscope.support import progress
+from kernelscope.support.files import shown_path
 from kernelscope.support.text import ms, one_line
 
 TRIAL_LEVEL = 2
@@ -89,7 +90,8 @@ class Measured:
         try:
             built = engines.obtain(request, model, recipe, problem.shapes, machine, name, log)
         except BuildError as error:
-            raise BuildError(str(error).replace(str(model.path), model.path.name), error.kind, error.nodes) from None
+            said = str(error).replace(str(model.path), model.path.name).replace(str(log), shown_path(log))
+            raise BuildError(said, error.kind, error.nodes) from None
         variant = Variant(precision=precision, cuda_graph=request.cuda_graph, edits=tuple(candidate.edits))
         return _Engine(Planned(name, variant, recipe, problem.shapes, () if name == FP16 else (FP16,)), built)
 
