@@ -57,7 +57,7 @@ def depth(_):
             for _ in range(blocks):
                 x = net.op("Relu", net.op("Add", net.conv(net.op("Relu", net.conv(x, 64, 64)), 64, 64), x))
             model, began = net.save(Path(scratch, "model.onnx"), {x: 4}), time.monotonic()
-            asked = ["-o", Path(scratch, "fixed.onnx"), "--calib", data, "--no-measure", "--max-error", "1000"]
+            asked = ["-o", Path(scratch, "fixed.onnx"), "--calib", data, "--no-measure", "--max-error", "999%"]
             peak, seconds = kernelscope("fix", model, *asked)[1], time.monotonic() - began
             print(f"{blocks} blocks: {seconds:.0f} s, {seconds / blocks:.2f} s a block, {peak:.0f} MiB", flush=True)
 

@@ -64,8 +64,7 @@ def noise_for(path, seed=0):
 
 
 def samples_for(path, name="calib.npz"):
-    feeds = [noise_for(path, seed) for seed in (1, 2)]
-    np.savez(name, **{key: np.stack([feed[key] for feed in feeds]) for key in feeds[0]})
+    np.savez(name, **noise_for(path, seed=1))
     return Path(name)
 
 

@@ -43,7 +43,7 @@ def write_repairs(paths: Iterable[Path], tensorrt: str) -> list[Path]:
     for path in paths:
         output = path.parent / "fixed" / path.name
         try:
-            result = kernelscope.fix(path, output, measure=False, tensorrt=tensorrt, max_error=1000)
+            result = kernelscope.fix(path, output, measure=False, tensorrt=tensorrt, max_error="100000%")
             written += [output] if result.written else []
         except kernelscope.KernelscopeError as error:
             if "cannot be repaired" not in str(error):
