@@ -120,12 +120,14 @@ def test_fix_lists_the_edit_and_tensorrt_builds_the_result(tmp_path):
     assert not build_faults(output)
 
 
-def test_the_fp16_engine_to_beat_picks_early_too(run, fake_gpu):
+def test_the_fp16_engine_to_beat_picks_early_too(run, fake_gpu, monkeypatch):
+    monkeypatch.setenv("TRT_FAKE_VERSION", "8.6.0")
     np.savez("calib.npz", **feed(batch=64))
     options = ["--calib", "calib.npz", "--batch", "8", "--max-error", "0.2", "--duration", "0.1", "--run", "run"]
-    options += ["--max-builds", "6"]  # none is left to try the winner without it
-    result = run("fix", classifier("model.onnx"), "-o", "fixed.onnx", *options, "--format", "json").json
-    assert result["status"] == "fixed" and result["edits"][0]["action"] == "pick-early"
+    ran = run("fix", classifier("model.onnx"), "-o", "fixed.onnx", *options, "--format", "json")
+    assert ran.status == 0, ran.err
+    result = ran.json
+    assert result["status"] == "fixed" and any("without pick-early" in trial["what"] for trial in result["trials"])
     copy = json.loads(Path("run/trials/fp16-copy/engine.json").read_text())
     assert [edit["action"] for edit in copy["variant"]["edits"]] == ["pick-early"]
 

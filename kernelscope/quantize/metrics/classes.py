@@ -99,9 +99,13 @@ class Margins:
         sides = [(_log_sigmoid(sign * self._old), _log_sigmoid(sign * self._new)) for sign in (1, -1)]
         return np.asarray(np.maximum(sum((np.exp(old) * (old - new)).mean(1) for old, new in sides), 0))
 
-    def _estimate(self, losses: Array) -> Estimate:
-        by_sample = np.bincount(self._samples, losses) / np.bincount(self._samples)
-        return intervals.mean_loss(by_sample, USUAL_VARIATION)
+    def _estimate(self, losses: Array, ruined: Array) -> Estimate:
+        """Ruined decisions count in full. They are rare events, with an interval of their own."""
+        usual, rare = (
+            np.bincount(self._samples, one) / np.bincount(self._samples) for one in (losses * ~ruined, ruined)
+        )
+        parts = intervals.mean_loss(usual, USUAL_VARIATION), intervals.rare_loss(rare)
+        return Estimate(sum(part.mean for part in parts), sum(part.upper for part in parts))
 
     def _temperature(self) -> float:
         """The labels say how fast the top class becomes the likelier as its margin grows."""
@@ -116,7 +120,7 @@ class Margins:
 
     def disagreement(self) -> Estimate:
         """The share of answers that are expected to change."""
-        return self._estimate(np.maximum(self._changes(), self._is_ruined))
+        return self._estimate(self._changes(), self._is_ruined)
 
     def lost(self, *, labelled: bool) -> Estimate:
         """The share of right answers that are expected to go. A change at a small margin is as likely to mend one."""
@@ -124,4 +128,4 @@ class Margins:
             return self.disagreement()
         losses = self._divergences() / 2 / (self._temperature() if labelled else USUAL_TEMPERATURE)
         losses = min(losses, self._changes(), key=np.mean)
-        return self._estimate(np.maximum(losses, self._is_ruined & self._top_is_right))
+        return self._estimate(losses, self._is_ruined & self._top_is_right)

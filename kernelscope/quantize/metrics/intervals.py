@@ -37,6 +37,12 @@ def mean_loss(losses: Array, usual_variation: float) -> Estimate:
     return Estimate(mean, mean * shape / max(float(stats.gamma.ppf(1 - CONFIDENCE, shape)), 1e-12))
 
 
+def rare_loss(losses: Array) -> Estimate:
+    """Of a loss that only a few samples have. Their number has Poisson's distribution."""
+    mean, events = float(losses.mean()), int(np.count_nonzero(losses))
+    return Estimate(mean, mean * float(stats.gamma.ppf(CONFIDENCE, events + 1)) / events if events else 0.0)
+
+
 def _agresti_min(lost: int, won: int, count: int) -> tuple[float, float]:
     """For paired shares, which SciPy lacks. Half a sample is added to each outcome."""
     total = count + 2
