@@ -18,7 +18,7 @@ import pycuda.driver as cuda
 import tensorrt as trt
 from time_and_run import LAUNCHES, LOGGER, TYPES, Engine
 
-ENDS, ROUNDS = ("min", "opt", "max"), 5
+ENDS, ROUNDS = ("min", "opt", "max"), 3
 
 
 def load(folder):

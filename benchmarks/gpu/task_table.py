@@ -3,14 +3,16 @@
     python -m benchmarks.gpu.task_table TASKS RESULTS resnet50 vit whisper:8 --scorers score.py
 
 Each TASKS/NAME holds model.onnx, Model Optimizer's modelopt.onnx, calibration.npz and test.npz. A number after the name
-is its batch. The search sees only the calibration data. All searches and some rivals' builds run side by side, and the
-last timing has the GPU to itself. Each row is added to RESULTS/table.jsonl.
+is its batch. The search sees only the calibration data. A file data.txt holds the options that give it in another form,
+such as photographs and their labels. All searches and some rivals' builds run side by side, and the last timing has the
+GPU to itself. Each row is added to RESULTS/table.jsonl.
 """
 
 import argparse
 import json
 import os
 import runpy
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -45,9 +47,16 @@ class Task(NamedTuple):
     results: Path
 
 
+def _data_options(task):
+    """In data.txt, {} stands for the task's folder."""
+    file = task.given / "data.txt"
+    words = shlex.split(file.read_text()) if file.exists() else ["--calib", "{}/calibration.npz"]
+    return [word.format(task.given) for word in words]
+
+
 def search(options, variables, task):
     command = [sys.executable, "-m", "kernelscope", "fix", task.given / "model.onnx", "-o", task.results / "fixed.onnx"]
-    command += ["--calib", task.given / "calibration.npz", "--batch", str(task.batch), "--cuda-graph"]
+    command += [*_data_options(task), "--batch", str(task.batch), "--cuda-graph"]
     command += ["--time-limit", options.time_limit, "--duration", "0.1", "--run", task.results / "run"]
     command += ["--tactic-sources", options.tactic_sources] if options.tactic_sources else []
     variables = os.environ | variables | {"KERNELSCOPE_CACHE": str(task.results / "cache")}
