@@ -362,7 +362,9 @@ def lint(
         return LintResult(result, structure, [source])
 
 
-def fix(model: Any, output: PathLike, *, export: PathLike | None = None, **given: Any) -> FixResult:
+def fix(
+    model: Any, output: PathLike, *, export: PathLike | None = None, run: PathLike | None = None, **given: Any
+) -> FixResult:
     """Repair or quantize a model, as `kernelscope fix` does, with its options as keywords.
 
     The model is a path, a ModelProto, a torch.nn.Module or an ExportedProgram. The last two are exported to `export`,
@@ -374,7 +376,7 @@ def fix(model: Any, output: PathLike, *, export: PathLike | None = None, **given
         export = target.parent / f"{target.stem}.float.onnx"
     with _scratch() as scratch:
         source = _file(model, scratch / "model.onnx", export)
-        request = options.parse(FixRequest, given, model=source, output=target)
+        request = options.parse(FixRequest, given, model=source, output=target, run_folder=run and _as_path(run))
         loading.require(source)
         from kernelscope.workflows.fixing import paths, running
 

@@ -10,7 +10,9 @@ workload_table.py fills FOLDER, and reads the JSON that each stage leaves there.
 import argparse
 import json
 import shlex
+import shutil
 import statistics
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -124,11 +126,20 @@ def parse(command):
     return flags, profiles
 
 
+def by_polygraphy(command, folder):
+    """The very command that `fix` printed. None where it is trtexec's, or Polygraphy is not installed."""
+    if not (command and shutil.which("polygraphy")):
+        return None
+    subprocess.run(words := shlex.split(command), check=True, cwd=folder)
+    return (folder / words[-1].removeprefix("--output=")).read_bytes()
+
+
 def printed(options):
     """The inputs and outputs at each end are saved, to be held against the float model's."""
     result = json.loads((options.folder / "fix.json").read_text())
     flags, profiles = parse(result["build_command"])
-    plan = build(
+    as_printed = by_polygraphy(result["one_engine_command"], options.folder)
+    plan = as_printed or build(
         options.folder / Path(flags["--onnx"]).name,
         profiles,
         options.tactic_sources,
@@ -143,7 +154,7 @@ def printed(options):
         for end in ("min", "max"):
             batch = {name: whole[name][:rows, :length] for name, (rows, length) in ends[end].items()}
             np.savez(options.folder / f"ends/{index}-{end}.npz", output=server.run_in(index, batch), **batch)
-    return {"profiles": profiles, "are_the_results": profiles == result["profiles"]}
+    return {"profiles": profiles, "are_the_results": profiles == result["profiles"], "by_polygraphy": bool(as_printed)}
 
 
 def race(options):

@@ -124,13 +124,13 @@ def search(options):
             cuda_graph=options.cuda_graph,
             duration=0.5,
             tactic_sources=options.tactic_sources,
+            run=options.results / "run",
             max_builds=options.max_builds,
             max_profiles=options.max_profiles,
         )
         minutes = (time.monotonic() - began) / 60
         document = result.to_dict() | {"minutes_of_the_call": round(minutes, 2)}
         (options.results / "fix.json").write_text(json.dumps(document))
-        Path(document["run_folder"]).rename(options.results / "run")
         print(result)
 
 
@@ -202,6 +202,7 @@ def row(options):
     found["from_a_module"] = bool(options.module)
     found["trials"] = [{key: trial[key] for key in (*TRIAL_FIGURES, "failure")} for trial in result.get("trials", ())]
     found["printed_profiles_are_the_results"] = _read(folder / "printed.json").get("are_the_results")
+    found["printed_by_polygraphy"] = _read(folder / "printed.json").get("by_polygraphy")
     found["least_cosine_at_each_end"] = {
         file.stem: round(float((_unit(np.load(file)["output"]) * _unit(embed(file))).sum(1).min()), 5)
         for file in sorted(folder.glob("ends/*.npz"))
@@ -236,7 +237,7 @@ def main(arguments=None):
     options, failed = parser.parse_args(arguments), False
     options.results.mkdir(parents=True, exist_ok=True)
     os.environ.setdefault("KERNELSCOPE_PYTHON", options.python)
-    os.chdir(options.results)  # where `fix` makes its run folder
+    os.chdir(options.results)  # the printed commands are run there
     prepare(options)
     for name in options.only:
         try:

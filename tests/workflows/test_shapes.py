@@ -263,6 +263,7 @@ def test_the_benchmark_serves_the_result_as_its_account_says(gpu, monkeypatch):
     quickly = ["--batches", "16", "--max-builds", "3", "--no-cuda-graph"]
     assert workload_table.main(["task", "results", *quickly, "--only", "search", "printed", "race"]) == 0
     row = json.loads(Path("row.json").read_text())
+    assert Path("run/fixed.engine").is_file()
     assert row["printed_profiles_are_the_results"] and len(row["least_cosine_at_each_end"]) == 2 * len(row["profiles"])
     assert min(row["least_cosine_at_each_end"].values()) > 0.99 and row["neighbours_of_sentences"]["fixed"] > 0.9
     assert row["enqueue"]["speedup"] > 1.3
