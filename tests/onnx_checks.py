@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,7 +13,10 @@ import onnx.reference
 import onnxruntime
 
 import kernelscope
-from kernelscope.graph.ir import runtime
+from kernelscope.graph import loading
+from kernelscope.graph.ir import files, runtime
+from kernelscope.graph.passes.normalizing import Normalized
+from kernelscope.toolchain import versions
 from tests.conftest import skip_or_fail
 
 _BUILD = """
@@ -108,3 +112,16 @@ def left_for_accuracy(result):
 def largest_magnitudes(normalized, feed):
     found = runtime.tap(normalized.reference, normalized.tensors_to_calibrate())(feed)
     return {name: float(np.abs(values).max(initial=0)) for name, values in found.items()}
+
+
+def rewrites(path, feeds, release="8.6"):
+    """The numbers of the faster form's edits, once it has given the model's outputs on each feed."""
+    shapes = {name: list(values.shape) for name, values in feeds[0].items()}
+    made = Normalized(loading.load(Path(path), shapes), versions.chosen(release)).fastest
+    files.save(made.base, Path("made.onnx"))
+    onnx.checker.check_model("made.onnx", full_check=True)
+    for inputs in feeds:
+        mine, theirs = (evaluator(file).run(None, inputs) for file in ("made.onnx", path))
+        for one, other in zip(mine, theirs, strict=True):
+            np.testing.assert_allclose(one, other, atol=1e-4)
+    return Counter(edit.action for edit in made.rewrites)

@@ -1,34 +1,14 @@
 """The rewrites for transformers compute what the model did, at every size, and stay away where they would not."""
 
-from collections import Counter
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
 
 import kernelscope
-from kernelscope.graph import loading
-from kernelscope.graph.ir import files
-from kernelscope.graph.passes.normalizing import Normalized
-from kernelscope.toolchain import versions
 from tests import transformers
 from tests.networks import Net
-from tests.onnx_checks import evaluator, feeders, fixed, fused_attentions
+from tests.onnx_checks import evaluator, feeders, fixed, fused_attentions, rewrites
 from tests.transformers import encoder, feed, integers
-
-
-def rewrites(path, feeds, release="8.6"):
-    """Their numbers, once the result has given the model's outputs on each feed."""
-    shapes = {name: list(values.shape) for name, values in feeds[0].items()}
-    made = Normalized(loading.load(Path(path), shapes), versions.chosen(release)).fastest
-    files.save(made.base, Path("made.onnx"))
-    onnx.checker.check_model("made.onnx", full_check=True)
-    for inputs in feeds:
-        mine, theirs = (evaluator(file).run(None, inputs) for file in ("made.onnx", path))
-        for one, other in zip(mine, theirs, strict=True):
-            np.testing.assert_allclose(one, other, atol=1e-4)
-    return Counter(edit.action for edit in made.rewrites)
 
 
 def test_a_padding_mask_loses_its_guard_and_a_sample_without_tokens_stays_finite():
