@@ -17,6 +17,8 @@ MARGIN = 0.85
 """Of the bound. The samples that decide flatter a model, so one that follows a failed judgement aims under it."""
 PRICE_OF_MEMORY = 0.02
 """Of the time. Other profiles must win this much for each doubling of the engine's memory."""
+DISTURBED = 1.15
+"""A race in which FP16 took this many times its time in another shared the GPU. Waiting makes engines look alike."""
 MOST_JUDGEMENTS = 4
 """Each is another chance for a bad model to pass."""
 
@@ -120,9 +122,11 @@ def has_a_final_build(history: History) -> bool:
 
 
 def time_of(history: History, name: str) -> Timed:
-    """Clocks drift between races. So it is this engine's latest time, as if FP16 had run as fast as in the last."""
+    """Clocks drift between races. So it is this engine's latest calm time, as if FP16 had run as in the last."""
     races = [trial.times for trial in history.at("build") if trial.times]
-    own = next(times for times in reversed(races) if name in times)
+    entered = [times for times in races if name in times]
+    calm_ms = DISTURBED * min(times[FP16].latency_ms for times in entered)
+    own = next(times for times in reversed(entered) if name == FP16 or times[FP16].latency_ms <= calm_ms)
     drift = races[-1][FP16].latency_ms / own[FP16].latency_ms
     return Timed(own[name].latency_ms * drift, own[name].noise_ms * drift)
 

@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 
 from kernelscope.support.text import printable, shorten
@@ -14,12 +14,13 @@ HEARTBEAT_S = 30.0
 _step = ""
 _began: float | None = None
 _check: ContextVar[Callable[[], None]] = ContextVar("check", default=lambda: None)
+_is_aside = ContextVar("is_aside", default=False)
 
 
 def step(text: str) -> None:
     """Name the current step. Cheap, and silent outside `showing`."""
     global _step
-    _step = text
+    _step = _step if _is_aside.get() else text
     check()
 
 
@@ -38,6 +39,16 @@ def checking(check: Callable[[], None]) -> Iterator[None]:
         _check.reset(token)
 
 
+@contextmanager
+def aside() -> Iterator[None]:
+    """For a thread that works beside the one whose steps are shown. It only says what it begins."""
+    token = _is_aside.set(True)
+    try:
+        yield
+    finally:
+        _is_aside.reset(token)
+
+
 def say(text: str) -> None:
     """A line that stays."""
     if sys.stderr:
@@ -53,6 +64,14 @@ def note(text: str) -> None:
 @contextmanager
 def showing(title: str, *, logged: bool = False, lasting: bool = False) -> Iterator[None]:
     """Show a spinner on a terminal. With `logged`, also leave lines in a log or a pipe. `lasting` has no first line."""
+    if logged:
+        say(title)
+    with nullcontext() if _is_aside.get() else _watching(title, leaves_lines=logged or lasting):
+        yield
+
+
+@contextmanager
+def _watching(title: str, *, leaves_lines: bool) -> Iterator[None]:
     global _began
     done, outer = threading.Event(), _began
     began = _began = time.monotonic()
@@ -76,11 +95,9 @@ def showing(title: str, *, logged: bool = False, lasting: bool = False) -> Itera
                 done.wait(0.2)
 
     def beat() -> None:
-        while (logged or lasting) and not done.wait(HEARTBEAT_S):
+        while leaves_lines and not done.wait(HEARTBEAT_S):
             say(f"  {describe()}")
 
-    if logged:
-        say(title)
     watcher = threading.Thread(target=spin if sys.stderr and sys.stderr.isatty() else beat, daemon=True)
     watcher.start()
     try:

@@ -104,6 +104,14 @@ def test_a_build_that_overruns_the_limit_is_stopped_and_the_draft_is_delivered(r
     )
 
 
+@pytest.mark.slow
+def test_a_model_that_was_not_timed_comes_with_the_time_that_it_has_to_beat(run, fix, monkeypatch):
+    monkeypatch.setenv("TRT_FAKE_INT8", str(Path("pids").absolute()))
+    result = run(*fix, "--calib", samples_for(networks.residual("model.onnx")), "--time-limit", "30s").json
+    assert result["status"] == "fixed" and not result["measured"]
+    assert any(warning.startswith("Plain FP16 took 0.") for warning in result["warnings"])
+
+
 def test_with_no_time_at_all_a_float_model_is_delivered_in_fp16(run, fix):
     networks.residual("model.onnx")
     result = run(*fix, "--calib", samples_for("model.onnx"), "--time-limit", "0.01s").json

@@ -188,6 +188,20 @@ def test_a_slow_baseline_does_not_keep_the_first_placement_from_being_begun():
     assert not budget.has_time_for(second)
 
 
+def test_a_race_that_shared_the_gpu_does_not_unseat_the_leader():
+    history = History()
+    for times in (  # of Whisper's encoder, on an H200
+        {"fp16": 1.663},
+        {"fp16": 1.666, "fp16-copy": 1.376},
+        {"fp16": 1.667, "fp16-copy": 1.382, "fp16-copy-2": 1.408},
+        {"fp16": 4.137, "fp16-copy": 3.855, "fp16-copy-3": 3.898},
+    ):
+        offer, raced = Offer(stage="build", name=[*times][-1]), {name: Timed(ms) for name, ms in times.items()}
+        scheme = Scheme(precision="fp16", spared=(offer.name,))
+        history.add(Trial(offer=msgspec.structs.replace(offer, scheme=scheme), times=raced, accuracy=accuracy(0.5)))
+    assert choosing.fastest_fp16(history).name == "fp16-copy"
+
+
 def test_a_rewrite_that_measures_slower_is_taken_back():
     recorded = Recorded("bert", {"plainer": Timed(0.1), "plainer-2": Timed(9)})
     (problem := recorded.problem(12, False)).start = Scheme(rewrites=("gelu-to-tanh", "pick-early"))

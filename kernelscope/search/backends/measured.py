@@ -150,7 +150,7 @@ class Measured:
                 raise futures.CancelledError
 
         def obtain(name: str, candidate: Candidate) -> _Engine:
-            with progress.checking(check):
+            with progress.checking(check), progress.aside():
                 return self._obtain(name, candidate)
 
         self._stop_building = ended.set
@@ -170,7 +170,7 @@ class Measured:
         """A build would disturb a timing or a trace. When the time is up, they are given up."""
         try:
             while futures.wait(self._begun.values(), POLL_S).not_done:
-                progress.check()
+                progress.step("TensorRT is building the engines to beat")
         except BaseException:
             self._stop_building()
             raise

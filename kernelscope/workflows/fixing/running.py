@@ -39,7 +39,7 @@ from kernelscope.support import progress
 from kernelscope.support.errors import KernelscopeError, MissingRequirement
 from kernelscope.support.files import shown_path, write_atomically
 from kernelscope.toolchain import gpus, versions
-from kernelscope.workflows.fixing import delivering, opening, paths, recipes, traces
+from kernelscope.workflows.fixing import delivering, opening, paths, recipes, traces, verdicts
 
 WITHOUT_A_GPU = "Without a GPU, add --no-measure: it applies the edits, and does not time them."
 
@@ -140,6 +140,7 @@ def _measured(asked: FixRequest, problem: Problem, machine: Machine, began: floa
         history = _search(problem, History.kept_in(run.folder / histories.FILE, _digest(problem)), backend, began)
         if history.draft and choosing.falls_back(problem, history):
             result = delivering.deliver(asked, problem.draft, replace(history.draft, stopped_by=history.stopped_by))
+            result.warnings += verdicts.measured_meanwhile(history, result)
         else:
             built = {name: engine.built for name, engine in backend.engines.items()}
             result = delivering.deliver(asked, replace(problem, bound=backend.bound), history, built, run.folder)

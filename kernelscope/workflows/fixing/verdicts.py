@@ -204,6 +204,14 @@ def _surprises(problem: Problem, history: History, result: Fix) -> Iterator[str]
         return
 
 
+def measured_meanwhile(history: History, result: Fix) -> Iterator[str]:
+    """What a model with pairs, which there was no time to build, has to beat."""
+    if result.int8_nodes and (fastest := choosing.fastest_fp16(history)):
+        plain_ms, least_ms = (ms(choosing.time_of(history, name).latency_ms) for name in (FP16, fastest.name))
+        form = f", and its faster form {least_ms} ms" if fastest.name != FP16 else ""
+        yield f"Plain FP16 took {plain_ms} ms{form}. {result.output} is worth having only if it takes less."
+
+
 def warnings(problem: Problem, history: History, result: Fix) -> Iterator[str]:
     if history.stopped_by == "user":
         can_go_on = result.measured or problem.limits.is_draft
