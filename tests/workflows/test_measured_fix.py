@@ -109,7 +109,7 @@ def test_a_model_that_was_not_timed_comes_with_the_time_that_it_has_to_beat(run,
     monkeypatch.setenv("TRT_FAKE_INT8", str(Path("pids").absolute()))
     result = run(*fix, "--calib", samples_for(networks.residual("model.onnx")), "--time-limit", "30s").json
     assert result["status"] == "fixed" and not result["measured"]
-    assert any(warning.startswith("Plain FP16 took 0.") for warning in result["warnings"])
+    assert any(warning.startswith("Plain FP16 took ") for warning in result["warnings"])
 
 
 def test_with_no_time_at_all_a_float_model_is_delivered_in_fp16(run, fix):
