@@ -19,7 +19,7 @@ def reformat_overhead(case: Case) -> Finding | None:
         *qdq.damage(case).parts,
         *dla_waits(case.parts),
         *precision.fallback(case),
-        *workload.patch_layers(case),
+        *workload.padded_stems(case),
     }
     reformats = [index for index in case.where(converts) if index not in explained and not case.run.is_inner(index)]
     copies = [index for index in reformats if only_copies(case.parts[index])]

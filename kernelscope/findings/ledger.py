@@ -46,7 +46,7 @@ def _owners_of_losses(case: Case) -> dict[int, str]:
         "unfused-activation": transformers.loose_gelus(case),
         qdq.ID: qdq.damage(case).parts,
         "fp32-fallback": precision.fallback(case),
-        "shape-unfriendly": [*workload.patch_layers(case), *workload.awkward_shapes(case)],
+        "shape-unfriendly": [*workload.padded_stems(case), *workload.awkward_shapes(case)],
         "tensor-cores-unused": precision.off_tensor_cores(case),
         "small-workload": workload.too_small(case),
     }

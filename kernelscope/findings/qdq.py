@@ -59,11 +59,11 @@ def damage(case: Case) -> Damage:
     if case.has_layers and not case.has_qdq:
         return Damage([], [], [], [])
     compiled = any(naming.is_generated(part.name) for part in parts)
-    patches = set(workload.patch_layers(case))
+    stems = set(workload.padded_stems(case))
     writers = [
         i
         for i in case.multiplies
-        if parts[i].precision in QUANTIZED_TYPES and parts[i].output in FLOAT_TYPES and i not in patches
+        if parts[i].precision in QUANTIZED_TYPES and parts[i].output in FLOAT_TYPES and i not in stems
         # A compiled transformer's GEMMs are meant to hand floats to its norms.
         if not (case.run.is_inner(i) or (compiled and parts[i].role == "gemm" and _may_be_compiled(case, i)))
     ]

@@ -19,7 +19,7 @@ OF_ATTENTION = frozenset(
     reason.id
     for reason in (reasons.FLOAT_ATTENTION, reasons.INSIDE_ATTENTION, reasons.LONG_ATTENTION, reasons.HEAD_SIZE)
 )
-OF_SHAPES = frozenset({reasons.PATCH_EMBEDDING.id})
+OF_SHAPES = frozenset({reasons.PATCH_EMBEDDING.id, reasons.IMAGE_WINDOW.id})
 FARTHEST_REMEDY = 12
 """In layers. Pools, reformats and activations between two multiplies are fewer."""
 

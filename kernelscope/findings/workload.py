@@ -23,8 +23,8 @@ LITTLE_GAIN = 0.85
 """Of the twin's time, where quantizing should reach a half."""
 LARGE_PART = 0.4
 """Of the time: enough to decide whether an engine gains, though it be less than half."""
-PATCH_LOSS = 0.7
-"""Of a quantized patch embedding's time, with its reformats. In a ViT on an H100, FP16 needed the other 30%."""
+PADDED_STEM_LOSS = 0.7
+"""Of its time, with its reformats. In a ViT and in a YOLOv5, FP16 needed the other 30%."""
 PADDING_SHARE_ALONE = 0.10
 """Healthy mobile networks lose a few percent to padding, so without a twin less is not worth a finding."""
 
@@ -39,17 +39,25 @@ def _embeds_patches(layer: Layer) -> bool:
     return shrinks and layer.precision in QUANTIZED_TYPES
 
 
-def patch_layers(case: Case) -> list[int]:
-    """A quantized patch embedding that does not beat its twin, with the reformats that pad its input."""
-    found = [i for i in case.where(_embeds_patches) if case.run.part_ms[i] >= case.twin_ms.get(i, 0)]
+def _pads_its_image(layer: Layer) -> bool:
+    is_padded = (
+        is_stem(layer) and layer.precision in QUANTIZED_TYPES and layer.inputs[0].layout == f"chw{INT8_CHANNELS}"
+    )
+    return is_padded or _embeds_patches(layer)
+
+
+def padded_stems(case: Case) -> list[int]:
+    """A quantized first convolution that pads the image and does not beat its twin, with the reformats before it."""
+    found = [i for i in case.where(_pads_its_image) if case.run.part_ms[i] >= case.twin_ms.get(i, 0)]
     for index in found:
         found += [source for source in case.parts[index].producers if converts(case.parts[source])]
     return list(dict.fromkeys(found))
 
 
-def _patch_embedding(case: Case, layers: list[int]) -> Finding | None:
+def _padded_stem(case: Case, layers: list[int]) -> Finding | None:
     convolutions = [index for index in layers if not converts(case.parts[index])]
-    why = reasons.PATCH_EMBEDDING.why
+    embeds = any(_embeds_patches(case.parts[index]) for index in convolutions)
+    why = (reasons.PATCH_EMBEDDING if embeds else reasons.IMAGE_WINDOW).why
     edits = qdq_edits.from_the_model(case, qdq_edits.OF_SHAPES) or [
         Edit(action="remove-pair", node=main_node(case.parts[index]), input=side, why=why)
         for index in convolutions
@@ -58,8 +66,8 @@ def _patch_embedding(case: Case, layers: list[int]) -> Finding | None:
     ]
     return case.finding(
         "shape-unfriendly",
-        f"The patch embedding does not suit {case.word}",
-        case.excess(layers, fallback=PATCH_LOSS),
+        f"The {'patch embedding' if embeds else 'first convolution'} does not suit {case.word}",
+        case.excess(layers, fallback=PADDED_STEM_LOSS),
         [
             f"In {case.word} its few input channels are padded to {INT8_CHANNELS}. It takes "
             f"{case.own_time(convolutions)}, and the reformats before it "
@@ -85,6 +93,8 @@ def _awkwardness(layer: Layer) -> str:
         return "a deconvolution"
     if _embeds_patches(layer):
         return "a patch embedding"
+    if _pads_its_image(layer):
+        return f"an image, padded to {INT8_CHANNELS} channels"
     if sizes and len(layer.inputs[0].shape) > 4:
         return "three-dimensional"
     if sizes and not is_stem(layer) and any(size % INT8_CHANNELS for size in sizes):
@@ -108,8 +118,8 @@ def _padding_share(layer: Layer) -> float:
 
 
 def shape_unfriendly(case: Case) -> Finding | None:
-    if patches := _patch_embedding(case, patch_layers(case)):
-        return patches
+    if stem := _padded_stem(case, padded_stems(case)):
+        return stem
     layers = awkward_shapes(case)
     if case.twin_ms:
         cost = case.excess(layers, fallback=0)

@@ -40,6 +40,7 @@ class Features(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
     depthwise_add: bool
     deconv_axis: Literal[0, 1]
     deconv_group_channels: int
+    int8_image_windows: tuple[int, ...]
     int8_attention_heads: tuple[int, ...]
     masked_int8_attention_heads: tuple[int, ...]
     fp32_beside_pairs: bool

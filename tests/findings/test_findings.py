@@ -72,6 +72,16 @@ def test_narrow_channels_do_not_suit_int8():
     assert "shape-unfriendly" in ids(result.candidate)
 
 
+def test_a_first_convolution_that_pads_its_image_is_the_first_cause():
+    result = compare(RUNS / "yolov5/fp16-copy", RUNS / "yolov5/repair")
+    first = result.findings[0]
+    assert (first.id, result.causes[0].id) == ("shape-unfriendly",) * 2 and "first convolution" in first.title
+    assert first.cost_ms == pytest.approx(0.177, rel=0.1) and {edit.node for edit in first.edits} == {
+        "/model.0/conv/Conv"
+    }
+    assert "shape-unfriendly" in ids(result.candidate)
+
+
 def test_a_model_of_softmaxes_has_little_to_quantize():
     result = pair(RUNS / "softmaxes")
     assert "Softmax" in finding(result, "little-to-quantize").fix and result.verdict.status == "keep-fp16"

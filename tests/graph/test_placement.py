@@ -115,6 +115,10 @@ def patch_embedding(net):
     return conv(net, net.op("Relu", conv(net, image(net, 3), 3, size=8, stride=8)), size=1), "Conv"
 
 
+def image_window(net):
+    return conv(net, net.op("Relu", conv(net, image(net, 3), 3, size=6, stride=2)), size=1), "Conv"
+
+
 def float_gate(net):
     x = net.qdq(stem(net))
     gate = net.op("Sigmoid", conv(net, net.op("GlobalAveragePool", x), size=1, scale=0.01))
@@ -179,6 +183,7 @@ CASES = [
     (deconv_batchnorm, "deconv-batchnorm", "fold-batchnorm"),
     (conv_into_norm, "conv-into-norm", "add-pair"),
     (patch_embedding, "patch-embedding", "remove-pair"),
+    (image_window, "image-window", "remove-pair"),
     (float_gate, "float-gate", "add-pair"),
     (lone_batchnorm, "float-pointwise", "add-pair"),
     (float_attention, "unfused-attention", "add-pair"),

@@ -87,6 +87,8 @@ class Multiplies:
             return Decision("float", reasons.AUTHORS_CHOICE)
         if suitability.is_patch_embedding(net, op):
             return Decision("float", reasons.PATCH_EMBEDDING)
+        if suitability.pads_its_image(net, op, self._target):
+            return Decision("float", reasons.IMAGE_WINDOW)
         if suitability.lacks_a_kernel(net, op, self._target):
             return Decision("float", reasons.NO_KERNEL)
         if not self._quantize:

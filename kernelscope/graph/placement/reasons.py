@@ -131,6 +131,12 @@ PATCH_EMBEDDING = Reason(
     "a patch embedding is faster in float",
     "Its three channels are padded to a whole block of 16 or 32, so most of the work is wasted.",
 )
+IMAGE_WINDOW = Reason(
+    "image-window",
+    "The first convolution has a window that does not suit INT8",
+    "INT8 has no kernel for an image at that window",
+    PATCH_EMBEDDING.effect,
+)
 STRAY = Reason(
     "stray-pair",
     "Pairs lead to no INT8 layer",

@@ -46,6 +46,14 @@ def is_patch_embedding(net: Net, op: Op, stride: int = PATCH_STRIDE) -> bool:
     return bool(strided and channels and channels[0] <= IMAGE_CHANNELS)
 
 
+def pads_its_image(net: Net, op: Op, target: Target) -> bool:
+    """Whether it reads an image through a window that INT8's kernels for images do not have."""
+    weights, channels = net.shape(op.operands[1].tensor), sizes(net, op)
+    reads_an_image = op.type == "Conv" and len(weights) == 4 and channels and channels[0] <= IMAGE_CHANNELS
+    windows = [[size, size] for size in target.release.features.int8_image_windows]
+    return bool(reads_an_image and target.grid.dtype == "int8" and list(weights[2:]) not in windows)
+
+
 def tiles_its_input(net: Net, op: Op) -> bool:
     """Whether a convolution reads each pixel exactly once, which makes it one matrix multiply."""
     attributes, image, weights = op.node.attributes, net.shape(op.inputs[0].tensor), net.shape(op.inputs[1].tensor)
