@@ -90,14 +90,20 @@ def values_of(request: Any, *groups: type) -> dict[str, Any]:
     return {name: getattr(request, name) for group in groups for name, _, _ in options_of(group)}
 
 
-def words_of(request: Any, *groups: type) -> list[str]:
-    """The options of these groups that differ from their defaults, as they are typed."""
-    words = []
+def given_in(request: Any, *groups: type) -> Iterator[tuple[str, Option, Any]]:
+    """The name, the description and the value of each option that differs from its default."""
     for name, option, default in (entry for group in groups for entry in options_of(group)):
         value = getattr(request, name)
-        if value is not default and (default is None or value != default):
-            for one in value if option.repeated else [value]:
-                words += option.words(name, one)
+        if value is not default and (default is None or value != default):  # an array cannot be compared with None
+            yield name, option, value
+
+
+def words_of(request: Any, *groups: type) -> list[str]:
+    """Those options, as they are typed."""
+    words = []
+    for name, option, value in given_in(request, *groups):
+        for one in value if option.repeated else [value]:
+            words += option.words(name, one)
     return words
 
 

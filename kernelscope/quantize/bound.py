@@ -46,7 +46,7 @@ _WORDS = {
     "spread": "the error of {} is {} of what tells its samples apart",
     "sample": "a sample's {} is {} from the float model's, in the mean",
     "channels": "the channels of {}, each against its own spread, are {} from the float model's",
-    "worst-channel": "one channel of {} is ruined",
+    "worst-channel": "one channel of {} has a large error against its own spread",
 }
 
 

@@ -1,6 +1,7 @@
 """Which samples set the scales, which steer the choices, and which are kept back to judge the result."""
 
 from dataclasses import dataclass
+from math import ceil
 
 from kernelscope.quantize.data.dataset import Dataset
 
@@ -34,6 +35,12 @@ class Split:
     @property
     def every(self) -> list[Dataset]:
         return [part for part in (self.deciding, self.spare, self.judging) if part]
+
+    def to_give(self, judging: int) -> str:
+        """The number of samples, and their option, with which this many would judge."""
+        return (
+            f"{judging:,} with --eval" if self.judging_is_given else f"{ceil(judging / JUDGING_SHARE):,} with --calib"
+        )
 
 
 def _cut(dataset: Dataset, size: int) -> tuple[Dataset | None, Dataset]:

@@ -126,6 +126,20 @@ def test_a_scheme_of_version_1_is_applied():
     assert result["in_float"][0] == {"nodes": ["/n2/Conv"], "why": "the scheme says so", "modules": ["n2"]}
 
 
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_first_convolution_of_an_odd_window_stays_in_float_unless_a_saved_scheme_has_it_in_int8(version):
+    net = networks.Net()
+    stem = net.op("Relu", net.conv(net.input("x", ["batch", 3, 16, 16]), 3, 32, size=6, stride=2))
+    net.save("model.onnx", {net.conv(stem, 32, 32): 4})
+    options = {"calib": np.random.default_rng(0).random((64, 3, 16, 16), "f4"), "max_error": 0.3}
+    (spared,) = fixed("model.onnx", **options)["in_float"]
+    assert spared["nodes"] == ["/n0/Conv"] and "window" in spared["why"]
+    saved = json.loads(Path("fixed.scheme.json").read_text())
+    saved["multiplies"]["/n0/Conv"] = "int8"
+    Path("saved.json").write_text(json.dumps(saved | {"version": version}))
+    assert "/n0/Conv" in fixed("model.onnx", scheme="saved.json", **options)["int8_nodes"]
+
+
 def test_keep_float_takes_names_and_types():
     models.classifier()
     result = fixed("model.onnx", calib=(data := models.samples(count=8)), keep_float="/n2/*")

@@ -1,7 +1,6 @@
 """From a request to the problem. What cannot be honoured is refused here, before any search."""
 
 from dataclasses import replace
-from math import ceil
 from pathlib import Path
 
 from msgspec import structs
@@ -26,13 +25,14 @@ from kernelscope.quantize import scheme_file
 from kernelscope.quantize.bound import Bound
 from kernelscope.quantize.data import opening, sources
 from kernelscope.quantize.data.dataset import Dataset
+from kernelscope.quantize.evaluator import Evaluator
 from kernelscope.quantize.metrics.metric import Cosine, Metric
 from kernelscope.quantize.padding import Padding
 from kernelscope.quantize.quantizer import Quantizer
 from kernelscope.quantize.reference import Reference, refuse_useless_labels
 from kernelscope.quantize.scheme import Scheme
 from kernelscope.quantize.scheme_file import SchemeFile
-from kernelscope.quantize.split import JUDGING_SHARE, Split, split
+from kernelscope.quantize.split import Split, split
 from kernelscope.quantize.statistics import Calibration
 from kernelscope.search.backends.measured import TRIAL_LEVEL
 from kernelscope.search.candidates import Candidates
@@ -87,14 +87,30 @@ def _refuse_shapes_beyond(datasets: list[Dataset], engines: Request, shapes: Sha
                 )
 
 
+def _for_an_engine(dataset: Dataset, several: Workload | None, shapes: Shapes) -> Dataset:
+    return workloads.in_batches_that_fit(dataset, several) if several else opening.at_most(dataset, shapes)
+
+
+def _evaluating(
+    asked: FixRequest, reference: Reference, calibration: Dataset | None, evaluation: Dataset | None, noise: Dataset
+) -> tuple[Padding, Evaluator | None]:
+    """There is no evaluator where ONNX Runtime cannot run the model, or cannot run it on noise."""
+    padding = Padding()
+    try:
+        padding = reference.padding(calibration or evaluation or noise)
+        return padding, reference.evaluator(evaluation or calibration or noise, asked.metric, padding)
+    except CannotRun as error:
+        if (calibration or evaluation) and not reference.failure:
+            raise
+        reference.failure = error
+        return padding, None
+
+
 def _refuse_too_few(parts: Split, metric: Metric) -> None:
     if (judging := len(parts.reported)) < metric.fewest_samples:
-        needed, option = metric.fewest_samples, "--eval"
-        if not parts.judging_is_given:
-            needed, option = ceil(needed / JUDGING_SHARE), "--calib"
         raise KernelscopeError(
             f"--metric {metric.name} needs {metric.fewest_samples} samples that judge, and there are {judging}.\n"
-            f"Give at least {needed} with {option}."
+            f"Give at least {parts.to_give(metric.fewest_samples)}."
         )
 
 
@@ -166,8 +182,8 @@ def open_problem(
     reference = Reference(normalized.given if normalized.is_plain else normalized.reference, mode, scratch)
 
     calibration, evaluation, timing = _datasets(asked, reference)
-    given, engines = [one for one in (calibration, evaluation) if one], asked.engines
-    engines, several = workloads.described(engines, model, [timing] if timing else given, given)
+    given = [one for one in (calibration, evaluation) if one]
+    engines, several = workloads.described(asked.engines, model, [timing] if timing else given, given)
     if not (given or machine):
         noise_shapes = opening.noise_for(reference.inputs, engines.shapes).shapes[0]
         engines = replace(engines, shapes={name: list(shape) for name, shape in noise_shapes.items()})
@@ -177,22 +193,11 @@ def open_problem(
     workload = several or Workload.of_one(shapes, *bounds)
     if any(-1 in spec.shape for spec in model.inputs):  # sizes decide what suits INT8
         normalized = _normalized(asked, saved, release, shapes)
-    if machine and several:
-        calibration, evaluation = (
-            one and workloads.in_batches_that_fit(one, several) for one in (calibration, evaluation)
-        )
-    elif machine:
-        calibration, evaluation = (one and opening.at_most(one, shapes) for one in (calibration, evaluation))
+    if machine:
+        calibration, evaluation = (one and _for_an_engine(one, several, shapes) for one in (calibration, evaluation))
     noise = opening.noise_for(reference.inputs, shapes)
 
-    padding, evaluator = Padding(), None
-    try:
-        padding = reference.padding(calibration or evaluation or noise)
-        evaluator = reference.evaluator(evaluation or calibration or noise, asked.metric, padding)
-    except CannotRun as error:
-        if given and not reference.failure:
-            raise
-        reference.failure = error
+    padding, evaluator = _evaluating(asked, reference, calibration, evaluation, noise)
     metric = evaluator.metric if evaluator else Cosine()
     steering_needs_labels = metric.needs_labels and not metric.needs_equal_shapes
     parts = split(calibration, evaluation, needs_labels=steering_needs_labels) if given else Split(None, noise, noise)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from kernelscope.graph.placement import reasons
 from kernelscope.graph.placement.choices import Key
 from kernelscope.graph.placement.grids import GRIDS
 from kernelscope.model import options
@@ -27,9 +28,8 @@ _A_FUNCTION = "a Python function"
 def _options_to_save(asked: FixRequest, folder: Path) -> dict[str, str | bool]:
     """A function's file is named from the scheme's folder, so that the two can move together."""
     saved: dict[str, str | bool] = {}
-    for name, option, default in options.options_of(FixRequest):
-        value = getattr(asked, name)
-        if name not in _SAVED or value == default:
+    for name, option, value in options.given_in(asked, FixRequest):
+        if name not in _SAVED:
             continue
         if callable(value):
             saved[name] = _A_FUNCTION
@@ -43,7 +43,7 @@ def _options_to_save(asked: FixRequest, folder: Path) -> dict[str, str | bool]:
 def with_saved_options(asked: FixRequest, file: SchemeFile) -> FixRequest:
     """An option that is given overrides the saved one. Any shape that is given overrides all saved shapes."""
     assert asked.scheme is not None
-    given = {name for name, _, default in options.options_of(FixRequest) if getattr(asked, name) != default}
+    given = {name for name, _, _ in options.given_in(asked, FixRequest)}
     shapes = {name for name, _, _ in options.options_of(ShapeOptions)}
     overridden = given | shapes if given & {"shapes", "batch"} else given
     if "metric" in given and choosing.is_built_in(asked.metric):
@@ -89,7 +89,9 @@ def with_edits(path: Path, file: SchemeFile, quantizer: Quantizer, scheme: Schem
             raise KernelscopeError(f"{path} names {node}, which is no node of the model.\nRemove it.")
     edited = {node: new for node, new in file.multiplies.items() if planned.get(node, new) != new}
     if file.version == 1:  # it has no release, and lists FP16 as float, so only a lost pair is surely an edit
-        edited = {node: new for node, new in edited.items() if planned[node] in GRIDS}
+        decisions = quantizer.plan(scheme).decisions  # its release quantized a first convolution of any window
+        stems = {op.name for op, decision in decisions.items() if decision.reason is reasons.IMAGE_WINDOW}
+        edited = {node: new for node, new in edited.items() if planned[node] in GRIDS or node in stems}
     scheme = scheme.choosing({Key("precision", node): precision for node, precision in edited.items()})
     planned = _precisions(quantizer, scheme)
     if refused := [node for node, precision in edited.items() if planned.get(node) != precision]:

@@ -6,7 +6,6 @@ from kernelscope.graph import wording
 from kernelscope.model.fix import Fix
 from kernelscope.quantize.bound import Assessment
 from kernelscope.quantize.metrics.metric import Agreement
-from kernelscope.quantize.split import JUDGING_SHARE
 from kernelscope.search import choosing, excerpts
 from kernelscope.search.history import History
 from kernelscope.search.problem import Problem
@@ -128,13 +127,11 @@ def _about_fp16(problem: Problem, history: History) -> str:
 def _past_the_bound(problem: Problem, history: History, result: Fix, first: Assessment) -> str:
     judged = [trial.accuracy for trial in choosing.failed_judgements(history) if trial.accuracy]
     if doubts := [accuracy for accuracy in judged if not accuracy.is_broken]:
-        needed, option = min(accuracy.samples_needed for accuracy in doubts), "--eval"
-        if not problem.split.judging_is_given:
-            needed, option = round(needed / JUDGING_SHARE), "--calib"
+        needed = problem.split.to_give(min(accuracy.samples_needed for accuracy in doubts))
         return (
             f"Nothing was written: the samples are too few to tell whether a model is within {problem.bound}. On the "
             f"{count(doubts[0].score.samples, 'sample')} that judge, {doubts[0].worst}, but the loss could be "
-            f"twice the bound. Give about {needed:,} with {option}."
+            f"twice the bound. Give about {needed}."
         )
     if not problem.limits.searches:
         return f"Nothing was written. With this scheme, {first.worst}, past {problem.bound}. Leave out --scheme."
