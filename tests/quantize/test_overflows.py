@@ -1,5 +1,6 @@
 """What a builder's flag for FP16 would ruin, though every run in FP32 looks right."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -62,3 +63,15 @@ def test_values_that_fp16_cannot_hold_are_not_left_to_the_builder():
     with pytest.raises(kernelscope.KernelscopeError, match=r"past FP16's limit(?s:.*)Add --fp16"):
         fixed(tensorrt="10.3")
     assert not Path("fixed.onnx").exists() and fixed(tensorrt="10.3", fp16=True)["in_fp32"]
+
+
+@pytest.mark.parametrize(("last", "is_harmless"), [("Tanh", True), ("Softsign", False)])
+def test_a_cube_may_overflow_on_its_way_into_the_tanh_of_a_gelu(last, is_harmless):
+    net = Net(opset=17)
+    x = net.op("Mul", net.linear(net.input("x", ["batch", 32]), 32, 32), net.constant(60))
+    cubic = net.op("Mul", net.op("Pow", x, net.constant(3)), net.constant(0.044715))
+    gate = net.op("Add", net.op(last, net.op("Mul", net.constant(0.8), net.op("Add", x, cubic))), net.constant(1))
+    net.save("model.onnx", {net.linear(net.op("Mul", x, gate), 32, 32): 2})
+    assert (error_all_in_fp16("model.onnx") < 0.01) == is_harmless
+    with nullcontext() if is_harmless else pytest.raises(kernelscope.KernelscopeError, match="past FP16's limit"):
+        assert fixed()["status"] == "fixed"

@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from kernelscope.graph.ir import pairs
-from kernelscope.graph.ir.document import Array, Document, input_of, subgraphs
+from kernelscope.graph.ir.document import Array, Document, input_of, only_use, subgraphs
 from kernelscope.graph.net import operators
 from kernelscope.graph.passes import retyping
 from kernelscope.graph.passes.retyping import LARGEST_FP16
@@ -22,6 +22,8 @@ HEADROOM = 4
 SMALLEST_NORMAL = 2.0**-14
 VANISHING = SMALLEST_NORMAL / 8
 """Values of this size are rounded by up to 0.4%, and smaller ones by more."""
+SMALLEST_FACTOR = 1e-3
+"""What overflows is still far out on a Tanh after this factor."""
 
 MOVING = (operators.COMMUTING | {"Expand", "Tile", "GatherElements", "GatherND", "Trilu"}) - {"Cast"}
 KEEPING_SIZE = MOVING | {"Cast", "Relu", "Abs", "Neg", operators.QUANTIZE, operators.DEQUANTIZE}
@@ -290,8 +292,26 @@ def nodes_to_keep(
     return _Survey(document, ranges, is_narrow=target == ir.DataType.FLOAT16).run(asked)
 
 
+def _cube_into_a_tanh(document: Document, cube: ir.Node) -> list[ir.Node]:
+    """A GELU's x + c * x**3, and its scaling. An infinity there has the right sign, and the Tanh makes 1 of it."""
+    base, power = _operands(cube)
+    steps, factor = [cube], 1.0
+    while document.single(power) == 3 and (use := only_use(steps[-1])) and factor >= SMALLEST_FACTOR:
+        node, other = use[0], input_of(use[0], 1 - use[1])
+        if node.op_type == "Tanh":
+            return steps
+        if node.op_type == "Mul" and (number := document.single(other)) is not None:
+            factor *= float(number.item())
+        elif node.op_type != "Add" or other is not base:
+            break
+        steps.append(node)
+    return []
+
+
 def overflowing(document: Document, ranges: Mapping[str, Extent]) -> list[ir.Node]:
-    """The writers of the tensors in `ranges`, but for those that only a huge constant makes so large."""
+    """The writers of the tensors in `ranges`, but for those that only a huge constant makes so large, and a GELU's."""
     survey = _Survey(document, ranges, is_narrow=True)
     survey.run({})
-    return [node for node in document.nodes() if any(survey.is_measured_beyond(value) for value in node.outputs)]
+    saturating = {step for node in document.nodes("Pow") for step in _cube_into_a_tanh(document, node)}
+    beyond = (node for node in document.nodes() if any(map(survey.is_measured_beyond, node.outputs)))
+    return [node for node in beyond if node not in saturating]
