@@ -44,6 +44,21 @@ def test_an_output_that_the_users_metric_does_not_read_keeps_the_tight_bound():
     assert passes("y1")["passed"] and not passes("y0")["passed"]
 
 
+@pytest.mark.parametrize(
+    ("channels", "usual", "small", "passes"),
+    [(256, 0.03, 2e-8, True), (256, 0.03, 2e-5, False), (256, 1e4, 0.1, False), (6, 0.03, 2e-8, False)],
+    ids=["dead-in-an-embedding", "only-quiet", "a-score-beside-boxes", "another-unit-among-few"],
+)
+def test_only_a_dead_channel_may_be_lost(channels, usual, small, passes):
+    for name, first in (("float.onnx", small), ("lost.onnx", 0)):
+        net = networks.Net()
+        sizes = net.constant([first, *[usual] * (channels - 1)])
+        net.save(name, {net.op("Mul", net.input("x", ["batch", channels]), sizes): 2})
+    data = np.random.default_rng(0).standard_normal((200, channels), "f4")
+    found = kernelscope.evaluate("lost.onnx", data, reference="float.onnx", metric="cosine", max_error=0.1)
+    assert found.to_dict()["passed"] == passes
+
+
 def test_pixels_are_scaled_as_the_metadata_or_the_user_says_and_never_by_a_guess():
     net = networks.Net()
     net.save("model.onnx", {net.conv(net.input("x", [1, 3, 8, 8]), 3, 32): 4})

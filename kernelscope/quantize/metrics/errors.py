@@ -28,6 +28,11 @@ WORST_CHANNEL_WEIGHT = 1 / 3
 """One channel may be some times worse than all are allowed to be."""
 CONSTANT_WITHIN = 1e-5
 """Of a value's size. Smaller differences between samples are FP32's rounding."""
+MANY_CHANNELS, DEAD_SHARE, DEAD_SPREAD = 64, 1e-4, 2.0**-14
+"""Among many, a channel is dead if its spread is under this share of the usual one, and under FP16's normal numbers.
+
+Training leaves such channels in embeddings. Among a few, a small channel may only have another unit.
+"""
 
 
 def _summed_to(values: Array, shape: tuple[int, ...]) -> Array:
@@ -40,6 +45,11 @@ def _summed_to(values: Array, shape: tuple[int, ...]) -> Array:
 def _by_channel(values: Array, axis: int) -> Array:
     sums: Array = values.sum(tuple(other for other in range(values.ndim) if other != axis), dtype="f8")
     return sums
+
+
+def _are_dead(variances: Array) -> Array:
+    least = min(DEAD_SPREAD**2, DEAD_SHARE**2 * float(np.median(variances))) if len(variances) >= MANY_CHANNELS else 0
+    return variances <= least
 
 
 def _common_shape(shapes: set[tuple[int, ...]]) -> tuple[int, ...]:
@@ -90,7 +100,8 @@ class Spread:
         values, parts = _by_channel(self.counts, axis), _by_channel(unbiased, axis)
         support = _by_channel(squares, axis) ** 2 / np.maximum(_by_channel(fourths, axis), 1e-300)
         is_supported = support >= np.clip(values / FEWEST_VALUES, 2, ENOUGH_SUPPORT)
-        if (counted := is_supported & (values >= FEWEST_VALUES) & (parts > 0)).any():
+        is_alive = (parts > 0) & ~_are_dead(_by_channel(squares, axis) / np.maximum(values, 1))
+        if (counted := is_supported & (values >= FEWEST_VALUES) & is_alive).any():
             self.channels[axis] = np.where(counted, parts, inf)
             self.fewest_values = min(self.fewest_values, float(np.median(values[counted])))
 

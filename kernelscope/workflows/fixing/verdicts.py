@@ -167,6 +167,8 @@ def _not_written(problem: Problem, history: History, result: Fix) -> str:
     first = _last_word_on(history, placements[0]) if placements else plain
     if first is None or first.holds or (history.stopped_by and not history.at("race")):
         return "Nothing was written: the search was stopped before it had a model within the bound."
+    if problem.is_miscompiled:
+        return f"Nothing was written. {MISCOMPILED.format(problem.release)}. {_about_fp16(problem, history)}"
     return _past_the_bound(problem, history, result, first)
 
 
