@@ -295,8 +295,10 @@ def nodes_to_keep(
 def _cube_into_a_tanh(document: Document, cube: ir.Node) -> list[ir.Node]:
     """A GELU's x + c * x**3, and its scaling. An infinity there has the right sign, and the Tanh makes 1 of it."""
     base, power = _operands(cube)
+    if document.single(power) != 3:
+        return []
     steps, factor = [cube], 1.0
-    while document.single(power) == 3 and (use := only_use(steps[-1])) and factor >= SMALLEST_FACTOR:
+    while (use := only_use(steps[-1])) and factor >= SMALLEST_FACTOR:
         node, other = use[0], input_of(use[0], 1 - use[1])
         if node.op_type == "Tanh":
             return steps

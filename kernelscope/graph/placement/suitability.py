@@ -40,18 +40,21 @@ def operations(net: Net, op: Op) -> int:
     return 2 * net.elements(op.output) * (sizes(net, op) or (1, 1))[0]
 
 
+def _reads_an_image(net: Net, op: Op) -> bool:
+    channels = sizes(net, op)
+    return bool(op.type == "Conv" and channels and channels[0] <= IMAGE_CHANNELS)
+
+
 def is_patch_embedding(net: Net, op: Op, stride: int = PATCH_STRIDE) -> bool:
-    strides, channels = op.node.attributes.get("strides"), sizes(net, op)
-    strided = op.type == "Conv" and isinstance(strides, list) and len(strides) > 1 and max(strides) >= stride
-    return bool(strided and channels and channels[0] <= IMAGE_CHANNELS)
+    strides = op.node.attributes.get("strides")
+    return isinstance(strides, list) and len(strides) > 1 and max(strides) >= stride and _reads_an_image(net, op)
 
 
 def pads_its_image(net: Net, op: Op, target: Target) -> bool:
     """Whether it reads an image through a window that INT8's kernels for images do not have."""
-    weights, channels = net.shape(op.operands[1].tensor), sizes(net, op)
-    reads_an_image = op.type == "Conv" and len(weights) == 4 and channels and channels[0] <= IMAGE_CHANNELS
-    windows = [[size, size] for size in target.release.features.int8_image_windows]
-    return bool(reads_an_image and target.grid.dtype == "int8" and list(weights[2:]) not in windows)
+    window = list(net.shape(op.operands[1].tensor)[2:])
+    is_odd = len(window) == 2 and window not in ([size, size] for size in target.release.features.int8_image_windows)
+    return is_odd and target.grid.dtype == "int8" and _reads_an_image(net, op)
 
 
 def tiles_its_input(net: Net, op: Op) -> bool:

@@ -13,6 +13,7 @@ from kernelscope.graph.ir import fixed_sizes
 from kernelscope.graph.ir.document import Array, Document, given, input_of
 from kernelscope.graph.ir.inference import Fact
 from kernelscope.graph.placement.grids import Grid
+from kernelscope.graph.rewrites import matching
 from kernelscope.graph.rewrites.rewrite import Rewrite
 from kernelscope.model.edits import Edit
 
@@ -72,11 +73,6 @@ def _formula(document: Document, value: ir.Value, depth: int = _LONGEST) -> _For
     return None
 
 
-def _number(document: Document, value: ir.Value | None) -> int | None:
-    values = document.single(value) if value and document.is_fixed(value) else None
-    return None if values is None else int(values.item())
-
-
 def _start(document: Document, part: ir.Value, axis: int, shape: list[int]) -> int | None:
     """Where the part begins on that axis of its source, if it is cut along no other."""
     node, sizes = part.producer(), document.once(Document.own_facts)
@@ -85,7 +81,7 @@ def _start(document: Document, part: ir.Value, axis: int, shape: list[int]) -> i
         before = [sizes.get(one.name or "", Fact()).shape for one in node.outputs[: node.outputs.index(part)]]
         is_along = node.attributes.get_int("axis", 0) % len(shape) == axis
         return sum(one[axis] for one in before if one) if is_along and all(before) else None
-    start, _, along, step = (_number(document, input_of(node, position)) for position in range(1, 5))
+    start, _, along, step = (matching.index(document, input_of(node, position)) for position in range(1, 5))
     if start is None or along is None or along % len(shape) != axis or (input_of(node, 4) and step != 1):
         return None
     return range(shape[axis])[start:].start

@@ -44,3 +44,8 @@ def around(document: Document, node: ir.Node, wanted: Sequence[Any]) -> Iterator
 def is_number(document: Document, value: ir.Value, number: float) -> bool:
     values = document.single(value) if document.is_fixed(value) else None
     return values is not None and values.ndim <= 1 and isclose(float(values.item()), number, rel_tol=_ROUNDED_WITHIN)
+
+
+def index(document: Document, value: ir.Value | None) -> int | None:
+    values = document.single(value) if value and document.is_fixed(value) else None
+    return None if values is None else int(values.item())

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from kernelscope.graph.ir.document import Document, given, input_of
 from kernelscope.graph.placement.grids import Grid
-from kernelscope.graph.rewrites import tokens
+from kernelscope.graph.rewrites import matching, tokens
 from kernelscope.graph.rewrites.rewrite import Rewrite
 from kernelscope.model.edits import Edit
 
@@ -30,9 +30,9 @@ def _pick_of(document: Document, node: ir.Node) -> _Pick | None:
         return None
     axis: int | None
     if node.op_type == "Gather":
-        axis, start = node.attributes.get_int("axis", 0), tokens.index(document, node.inputs[1])
+        axis, start = node.attributes.get_int("axis", 0), matching.index(document, node.inputs[1])
     else:
-        start, stop, axis, step = (tokens.index(document, input_of(node, position)) for position in range(1, 5))
+        start, stop, axis, step = (matching.index(document, input_of(node, position)) for position in range(1, 5))
         takes_one = stop == 1 if start == 0 else (stop or 0) >= _END
         if not takes_one or (input_of(node, 4) and step != 1):
             return None

@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from kernelscope.graph.ir.document import Document, given, input_of
 from kernelscope.graph.net import operators
+from kernelscope.graph.rewrites import matching
 
 _ELEMENTWISE = (operators.POINTWISE - {"BatchNormalization"}) | {"Identity", "Cast", "Sum"}
 
@@ -11,11 +12,6 @@ _ELEMENTWISE = (operators.POINTWISE - {"BatchNormalization"}) | {"Identity", "Ca
 def rank(document: Document, value: ir.Value) -> int | None:
     shape = document.fact(value).shape
     return None if shape is None else len(shape)
-
-
-def index(document: Document, value: ir.Value | None) -> int | None:
-    values = document.single(value) if value and document.is_fixed(value) else None
-    return None if values is None else int(values.item())
 
 
 def works_on_rows(document: Document, node: ir.Node) -> bool:
@@ -27,7 +23,7 @@ def works_on_rows(document: Document, node: ir.Node) -> bool:
         return attributes.get_int("axis", -1) in last
     if node.op_type == "ReduceMean":
         axes = attributes.get_ints("axes") or ()
-        axis = axes[0] if len(axes) == 1 else index(document, input_of(node, 1))
+        axis = axes[0] if len(axes) == 1 else matching.index(document, input_of(node, 1))
         return axis in last and attributes.get_int("keepdims", 1) == 1
     return node.op_type in _ELEMENTWISE
 

@@ -12,6 +12,7 @@ from typing import Literal
 import numpy as np
 from scipy import stats
 
+from kernelscope.graph.passes.float_hazards import SMALLEST_NORMAL
 from kernelscope.quantize.data.chunks import Array
 from kernelscope.quantize.metrics import intervals
 from kernelscope.quantize.metrics.intervals import Estimate
@@ -28,7 +29,7 @@ WORST_CHANNEL_WEIGHT = 1 / 3
 """One channel may be some times worse than all are allowed to be."""
 CONSTANT_WITHIN = 1e-5
 """Of a value's size. Smaller differences between samples are FP32's rounding."""
-MANY_CHANNELS, DEAD_SHARE, DEAD_SPREAD = 64, 1e-4, 2.0**-14
+MANY_CHANNELS, DEAD_SHARE = 64, 1e-4
 """Among many, a channel is dead if its spread is under this share of the usual one, and under FP16's normal numbers.
 
 Training leaves such channels in embeddings. Among a few, a small channel may only have another unit.
@@ -48,8 +49,8 @@ def _by_channel(values: Array, axis: int) -> Array:
 
 
 def _are_dead(variances: Array) -> Array:
-    least = min(DEAD_SPREAD**2, DEAD_SHARE**2 * float(np.median(variances))) if len(variances) >= MANY_CHANNELS else 0
-    return variances <= least
+    least = min(SMALLEST_NORMAL**2, DEAD_SHARE**2 * float(np.median(variances)))
+    return variances <= (least if len(variances) >= MANY_CHANNELS else 0)
 
 
 def _common_shape(shapes: set[tuple[int, ...]]) -> tuple[int, ...]:
