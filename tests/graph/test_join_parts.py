@@ -41,7 +41,8 @@ def test_a_head_is_decoded_without_copies_and_with_small_constants(cut):
     assert joins(net, decoded(net, *cut(net, net.op("Sigmoid", net.input("x", SHAPE))))) == 1
     assert not any(feeders("made.onnx", kind) for kind in ("Split", "Slice", "Concat"))
     stored = sorted(list(one.dims) for one in onnx.load("made.onnx").graph.initializer)
-    assert stored == [[1, 1, 1, 1, 9], [1, 1, 4, 5, 9], [1, 3, 1, 1, 9]]
+    assert len(feeders("made.onnx", "Where")) == 1  # which makes TensorRT 8 compile the whole head
+    assert stored == [[1, 1, 1, 1, 9], [1, 1, 1, 1, 9], [1, 1, 4, 5, 9], [1, 3, 1, 1, 9]]
 
 
 def test_later_releases_keep_the_head():

@@ -1,6 +1,8 @@
 """Parts of a tensor that are each scaled, shifted or squared and then joined again, as one formula on the whole.
 
 That is how YOLOv5 and its kin decode their boxes. TensorRT 8 copies each part out, and most of them back.
+A Where picks the squared parts, though an Add would do, because TensorRT 8 can only compile a Where. It then compiles
+the transposition before the formula and the join after it too, which as layers of their own take three times as long.
 """
 
 from itertools import accumulate
@@ -23,7 +25,7 @@ MOST_VALUES = 1 << 24
 
 
 class _Formula(NamedTuple):
-    """`squared * part**2 + linear * part + shift`."""
+    """`squared * part**2 + linear * part + shift`, where no value has both of the first two terms."""
 
     part: ir.Value
     squared: Array
@@ -87,11 +89,16 @@ def _start(document: Document, part: ir.Value, axis: int, shape: list[int]) -> i
     return range(shape[axis])[start:].start
 
 
+def _unrepeated(values: Array) -> Array:
+    """With one value along each axis on which they do not change."""
+    for axis in range(values.ndim):
+        values = first if (values == (first := values.take([0], axis))).all() else values
+    return values
+
+
 def _joined(values: list[Array], widths: list[int], axis: int, rank: int) -> Array:
-    """Side by side on the axis. It has one value along each other axis on which they do not change."""
-    values = [one.reshape((1,) * (rank - one.ndim) + one.shape) for one in values]
-    for other in range(rank):
-        values = [one.take([0], other) if (one == one.take([0], other)).all() else one for one in values]
+    """Side by side on the axis, and as small as they can be along the others."""
+    values = [_unrepeated(one.reshape((1,) * (rank - one.ndim) + one.shape)) for one in values]
     shape = np.max([one.shape for one in values], axis=0)
     shapes = ([width if at == axis else size for at, size in enumerate(shape)] for width in widths)
     return np.concatenate(list(map(np.broadcast_to, values, shapes)), axis, dtype="f4")
@@ -131,14 +138,16 @@ def _apply(document: Document, concat: ir.Node, edit: Edit, grid: Grid) -> None:
     assert cut is not None
     whole, fact = given(cut, 0), document.fact(concat.outputs[0])
 
-    def step(op_type: str, value: ir.Value, operand: ir.Value | Array) -> ir.Value:
+    def step(op_type: str, *operands: ir.Value | Array) -> ir.Value:
         name = f"{concat.name}/{op_type}"
-        other = operand if isinstance(operand, ir.Value) else document.add_constant(f"{name}_operand", operand)
-        return document.insert(concat, op_type, [value, other], name, fact)
+        inputs = [
+            one if isinstance(one, ir.Value) else document.add_constant(f"{name}_operand", one) for one in operands
+        ]
+        return document.insert(concat, op_type, inputs, name, fact)
 
     slope: ir.Value | Array = formula.linear
     if formula.squared.any():
-        slope = step("Add", step("Mul", whole, formula.squared), formula.linear)
+        slope = step("Where", _unrepeated(formula.squared != 0), step("Mul", whole, formula.squared), formula.linear)
     scaled = step("Mul", whole, slope)
     document.supplant(concat.outputs[0], step("Add", scaled, formula.shift) if formula.shift.any() else scaled)
 

@@ -195,11 +195,11 @@ def _surprises(problem: Problem, history: History, result: Fix) -> Iterator[str]
     for trial in (one for one in history.at("build") if choosing.parts_from_the_cpu(history, one)):
         error, expected = getattr(trial.accuracy, "error", 0), choosing.predicted_error(history, trial)
         place = excerpts.parting(problem, history, trial)
-        where = f"They first part at {wording.some([op.name for op in place])}. " if place else ""
-        yield (
-            f"The error of the engine {trial.name} is {error:.1%} where the CPU predicted {expected:.1%}. {where}"
-            "Ship the saved engine, or check another build with `evaluate --on gpu`."
-        )
+        said = [f"The error of the engine {trial.name} is {error:.1%} where the CPU predicted {expected:.1%}."]
+        said += [f"They first part at {wording.some([op.name for op in place])}."] if place else []
+        if result.int8_nodes:
+            said.append("Ship the engine that was saved with the model, or check your build with `evaluate --on gpu`.")
+        yield " ".join(said)
         return
 
 
