@@ -90,6 +90,10 @@ def error_between(reference, path):
     )
 
 
+def findings(path, **options):
+    return {fault["id"]: fault for fault in kernelscope.lint(path, **options).to_dict()["findings"]}
+
+
 def faults(path, tensorrt="10"):
     found = kernelscope.lint(path, tensorrt=tensorrt, parser=False).to_dict()["findings"]
     return {fault["id"]: fault for fault in found if fault["severity"] != "note"}

@@ -82,11 +82,35 @@ def predicted_error(history: History, trial: Trial) -> float | None:
 
 
 def parts_from_the_cpu(history: History, trial: Trial) -> bool:
-    """Whether an engine is much worse than its file, by more than FP16 explains."""
-    expected, plain = predicted_error(history, trial), history.named(FP16)
-    of_fp16 = (plain and plain.accuracy and plain.accuracy.error) or 0
-    error = trial.accuracy.error if trial.accuracy and trial.offer.stage == "build" else None
+    """Whether an engine is much worse than its file, by more than FP16 explains. A copy may have mended FP16."""
+    expected, floats = predicted_error(history, trial), filter(None, map(history.named, (FP16, FP16_COPY)))
+    of_fp16 = min((one.error or 0 for one in floats), default=0)
+    error = trial.error if trial.offer.stage == "build" else None
     return error is not None and expected is not None and are_apart(error - of_fp16, expected)
+
+
+def _other_builds(history: History, trial: Trial) -> list[Trial]:
+    """Of the same file, for the same shapes."""
+    built = (one for one in history.at("build") if one is not trial and one.offer.scheme == trial.offer.scheme)
+    return [one for one in built if (one.offer.profiles or ()) == (trial.offer.profiles or ())]
+
+
+def _is_right_by_chance(history: History, trial: Trial) -> bool:
+    """Whether another build of its file is ruined. The builder chooses by timing, so a user's build may be either."""
+    ruined = (one.error for one in _other_builds(history, trial) if one.excess > 1 and one.error is not None)
+    return trial.error is not None and any(are_apart(error, trial.error) for error in ruined)
+
+
+def depends_on_the_build(problem: Problem, history: History) -> bool:
+    """Whether one file with pairs was built both rightly and wrongly. Then no engine can vouch for any such file."""
+    return any(_is_right_by_chance(history, trial) for trial in placements(problem, history))
+
+
+def is_unconfirmed(problem: Problem, history: History, trial: Trial) -> bool:
+    """Once TensorRT has built a placement wrongly, another counts only if it was built as users will build it."""
+    is_thorough = any(one.offer.is_thorough and one.holds for one in (trial, *_other_builds(history, trial)))
+    has_parted = any(parts_from_the_cpu(history, one) for one in placements(problem, history))
+    return has_parted and problem.limits.rebuilds and not (is_thorough or trial.is_baseline)
 
 
 def _has_given_up(problem: Problem, history: History) -> bool:
@@ -148,7 +172,7 @@ def _replaces(history: History, trial: Trial, leader: Trial) -> bool:
 def best(problem: Problem, history: History) -> Trial | None:
     """The fastest accurate placement. A later one must win by more than the noise, unless it is a better build."""
     leader = None
-    for trial in placements(problem, history):
+    for trial in () if depends_on_the_build(problem, history) else placements(problem, history):
         if _has_passed(history, trial):
             return trial
         if not (trial.may_pay or problem.limits.is_measured):
@@ -162,6 +186,7 @@ def _best_copy(history: History) -> Trial | None:
     leader = None
     for trial in history.at("build"):
         is_sound = role_of(trial.name) == FP16_COPY and not trial.failure and is_accurate(history, trial)
+        is_sound = is_sound and not _is_right_by_chance(history, trial)
         if is_sound and (leader is None or _replaces(history, trial, leader)):
             leader = trial
     return leader
@@ -212,7 +237,7 @@ def front(history: History, trials: Collection[Trial]) -> list[Trial]:
 def finalists(problem: Problem, history: History) -> dict[str, Trial]:
     """The engines of the last race, by the names that they have in it."""
     rivals = (history.named(FP16), fastest_fp16(history), history.named(ORIGINAL), best(problem, history))
-    return {role_of(trial.name): trial for trial in rivals if trial}
+    return {role_of(trial.name): trial for trial in rivals if trial and not is_unconfirmed(problem, history, trial)}
 
 
 def decide(times: Mapping[str, Timed], accurate: Collection[str]) -> tuple[Status, str | None]:

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 from msgspec import structs
 
 from kernelscope.capture.model import Model
+from kernelscope.graph.checks import reported
 from kernelscope.graph.ir.runtime import Mode
 from kernelscope.graph.net.index import Net
 from kernelscope.graph.passes import examining
@@ -120,11 +121,20 @@ class Problem:
         return model.is_float and model.patterns.has_attention and not self.release.features.tokens_on_two_axes
 
     @property
-    def is_miscompiled(self) -> bool:
-        """With one profile for all the shapes that are served."""
+    def varies_two_axes(self) -> bool:
+        """Whether one profile for all the shapes that are served runs that risk."""
         least, most = self.workload.least, self.workload.most
         varies_twice = any(low[:1] != most[name][:1] and low[1:] != most[name][1:] for name, low in least.items())
         return varies_twice and self.risks_two_axes
+
+    @cached_property
+    def miscompiled(self) -> str | None:
+        """Where the release is known to build this model wrongly with pairs, so that it gets none."""
+        if self.varies_two_axes:
+            return "where both the batch and the length vary"
+        form = self.quantizer.normalized(self.start) if self.normalized.is_float else None
+        is_risky = form and reported.risky_attentions(form.net, form.patterns, self.release)
+        return "where attention adds a bias for each head" if is_risky else None
 
     @cached_property
     def overflowing(self) -> list[str]:
@@ -154,7 +164,7 @@ class Problem:
     def fp16_form(self) -> Scheme:
         """The fastest that is right for every shape."""
         safe = structs.replace(self.plain_fp16, shrunk_squares=self.start.shrunk_squares)
-        return safe if self.is_miscompiled else self.fastest_form
+        return safe if self.varies_two_axes else self.fastest_form
 
     @property
     def baselines(self) -> list[Offer]:

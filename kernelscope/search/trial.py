@@ -144,6 +144,10 @@ class Trial(Struct, kw_only=True):
         return self.estimate is None or self.estimate < 1
 
     @property
+    def error(self) -> float | None:
+        return self.accuracy.error if self.accuracy else None
+
+    @property
     def excess(self) -> float:
         """Above 1, the bound is broken."""
         return self.accuracy.excess if self.accuracy else 0.0

@@ -55,6 +55,7 @@ class Features(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
     int8_gelu_into_float: bool
     pair_behind_float_attention: bool
     tokens_on_two_axes: bool
+    bias_for_each_head: bool
 
 
 FEATURES = {field.encode_name: field.type for field in msgspec.structs.fields(Features)}

@@ -8,6 +8,7 @@ TRT_FAKE_RUN         "out of memory" fails every allocation for an inference
 TRT_FAKE_TRACE       a path makes a trace hang, and gets the process ids of the worker and nsys
 TRT_FAKE_PAIRS_MS    is added to the time of every engine that has Q/DQ nodes
 TRT_FAKE_WRONG       the name of a multiply whose INT8 kernel gives the negative of its result
+TRT_FAKE_WRONG_LEVEL limits that to builds at this optimization level
 TRT_FAKE_VALUES      makes the time follow the shape and the profile: an input of this many values takes the usual time
 TRT_FAKE_WRONG_ROWS  a batch of this many rows gives negated outputs, in any profile but the first
 TRT_FAKE_VERSION     is the version
@@ -243,6 +244,7 @@ class Builder:
         precision = network.get_layer(0).precision
         plan = {
             "flags": sorted(flag.name for flag in config.flags),
+            "level": str(getattr(config, "builder_optimization_level", 3)),
             "profiles": config.profiles,
             "batches": batches,
             "tf32": config.tf32,
@@ -272,8 +274,9 @@ class _Engine:
             if value.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16:
                 value.type.tensor_type.elem_type = self.inputs[value.name].onnx_type = onnx.TensorProto.FLOAT
         costs = engine_time.Costs(model.graph)
+        is_faulty = os.environ.get("TRT_FAKE_WRONG_LEVEL") in (None, plan["level"])
         for at, node in enumerate(costs.nodes):
-            if node.name == os.environ.get("TRT_FAKE_WRONG") and costs.is_int8(node):
+            if is_faulty and node.name == os.environ.get("TRT_FAKE_WRONG") and costs.is_int8(node):
                 result, node.output[0] = node.output[0], "right"
                 model.graph.node.insert(at + 1, onnx.helper.make_node("Neg", ["right"], [result]))
         self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])

@@ -15,17 +15,13 @@ from kernelscope.toolchain import versions
 from tests import networks
 from tests.conftest import skip_or_fail
 from tests.networks import Net
-from tests.onnx_checks import faults, fixed
+from tests.onnx_checks import faults, findings, fixed
 
 
 def one_node(op_type, *constants, opset=19, **attributes):
     net = Net(opset)
     x = net.op("Relu", net.input("x", [2, 16, 8, 8]))
     return net.save("model.onnx", {net.op(op_type, x, *map(net.constant, constants), **attributes): 4})
-
-
-def findings(path, **options):
-    return {fault["id"]: fault for fault in kernelscope.lint(path, **options).to_dict()["findings"]}
 
 
 def test_every_release_has_every_feature_and_every_row_a_source():

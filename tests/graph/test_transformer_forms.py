@@ -7,7 +7,7 @@ import pytest
 import kernelscope
 from tests import transformers
 from tests.networks import Net
-from tests.onnx_checks import evaluator, feeders, fixed, fused_attentions, rewrites
+from tests.onnx_checks import evaluator, feeders, findings, fixed, fused_attentions, rewrites
 from tests.transformers import encoder, feed, integers
 
 
@@ -107,3 +107,21 @@ def test_tensorrt_8_gets_no_int8_transformer_for_a_profile_that_varies_the_batch
     for least in ("x:1x64x32", "x:8x8x32"):
         one = fixed("model.onnx", tensorrt="8.6", min_shapes=least, **options)
         assert one["status"] == "fixed" and any("one length or one batch size" in said for said in one["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("size", "bias", "is_risky"),
+    [(64, (1, 2, 16, 16), True), (64, (1, 1, 16, 16), False), (64, (1, 2, 1, 16), False), (32, (1, 2, 16, 16), False)],
+)
+def test_tensorrt_8_gets_no_int8_where_a_fused_attention_would_add_a_bias_for_each_head(size, bias, is_risky):
+    net = Net(opset=17)
+    x = net.linear(net.input("x", ["batch", 16, 32]), 32, 2 * size)
+    x = transformers.block(net, x, 2, size, bias=lambda scores: net.op("Add", scores, net.noise(bias, 1)))
+    net.save("model.onnx", {net.op("Relu", x): 3})
+    np.savez("calib.npz", **feed(32, 16))
+    options = {"calib": "calib.npz", "max_error": 0.3, "batch": 8}
+    assert ("a bias for each head" in fixed("model.onnx", tensorrt="8.6", **options)["verdict"]) == is_risky
+    assert not (is_risky and feeders("fixed.onnx", "QuantizeLinear"))
+    assert fixed("model.onnx", tensorrt="10.3", **options)["status"] == "fixed"
+    for release, is_noted in (("8.6", is_risky), ("10.3", False)):
+        assert ("bias-for-each-head" in findings("fixed.onnx", tensorrt=release, parser=False)) == is_noted

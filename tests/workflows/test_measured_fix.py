@@ -11,6 +11,8 @@ import numpy as np
 import psutil
 import pytest
 
+from kernelscope.search import loop
+from kernelscope.search.proposers import rebuild
 from tests import networks, transformers
 from tests.conftest import analyze
 from tests.onnx_checks import faults, feeders, samples_for
@@ -128,6 +130,32 @@ def test_where_an_engine_parts_from_the_cpu_the_place_is_found_and_left_in_float
     assert result["status"] == "fixed" and len(result["int8_nodes"]) == 6 and wrong not in result["int8_nodes"]
     assert any(f"They first part at {wrong}." in warning for warning in result["warnings"])
     assert [group["nodes"] for group in result["in_float"] if "wrong values" in group["why"]] == [[wrong]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("level", ["2", "3"])
+def test_a_file_that_one_build_ruins_is_never_delivered(run, fix, monkeypatch, level):
+    networks.chain("model.onnx", "batch", 32, 8, layers=7)
+    np.savez("calib.npz", x=np.random.default_rng(0).standard_normal((32, 32, 8, 8), "f4"))
+    monkeypatch.setenv("TRT_FAKE_WRONG", wrong := "/n8/Conv")
+    monkeypatch.setenv("TRT_FAKE_VERSION", "8.6.0")
+    monkeypatch.setenv("TRT_FAKE_WRONG_LEVEL", level)
+    result = run(*fix, "--calib", "calib.npz").json
+    assert wrong not in result["int8_nodes"] and any("where the CPU predicted" in one for one in result["warnings"])
+    if level == "3":
+        assert result["status"] == "keep-fp16" and "once rightly and once wrongly" in result["verdict"]
+        assert not feeders("fixed.onnx", "QuantizeLinear") and not any("Ship" in one for one in result["warnings"])
+
+
+@pytest.mark.slow
+def test_a_way_around_a_wrong_engine_counts_only_once_it_is_built_with_full_effort(run, fix, monkeypatch):
+    networks.chain("model.onnx", "batch", 32, 8, layers=7)
+    np.savez("calib.npz", x=np.random.default_rng(0).standard_normal((32, 32, 8, 8), "f4"))
+    monkeypatch.setenv("TRT_FAKE_WRONG", "/n8/Conv")
+    monkeypatch.setenv("TRT_FAKE_VERSION", "8.6.0")
+    monkeypatch.setattr(loop, "PROPOSERS", [one for one in loop.PROPOSERS if one is not rebuild.propose])
+    result = run(*fix, "--calib", "calib.npz").json
+    assert result["status"] == "keep-fp16" and "was not built with full effort" in result["verdict"]
 
 
 @pytest.mark.slow

@@ -54,7 +54,7 @@ class Recorded:
             return planning.plan(self.net, None, scheme.choices, ranges, quantize=not self.net.quantized_types)
 
         problem = SimpleNamespace(
-            estimate=lambda _: None, kept_float={}, is_miscompiled=False,
+            estimate=lambda _: None, kept_float={}, miscompiled=None,
             workload=Workload.of_one({}, {}, {}),
             limits=Limits(builds=builds, rebuilds=rebuilds), release=versions.chosen("8.6"), start=Scheme(), samples=1,
             plan=plan, net=lambda _: self.net, evaluator=None, has_data=False,

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from kernelscope.graph.net.index import Edge, Net, Op
-from kernelscope.graph.net.patterns import LONGEST_PATH, Patterns
+from kernelscope.graph.net.patterns import LONGEST_PATH, Attention, Patterns
+from kernelscope.graph.placement import suitability
 from kernelscope.graph.placement.propagation import Propagation
 from kernelscope.model.lint import Fault
 from kernelscope.support.text import count
@@ -69,6 +70,21 @@ def _tokens_on_two_axes(net: Net, patterns: Patterns, types: Propagation, inputs
     return [[op] for op in net.multiplies if is_open and op.type == "MatMul" and all(map(types.is_int8, op.operands))]
 
 
+def _adds_a_bias_for_each_head(net: Net, attention: Attention) -> bool:
+    """As relative positions are. A padding mask is the same for all heads, or for all queries."""
+    adds = (op for op in attention.inside if op.type == "Add")
+    biases = (edge.tensor for op in adds for edge in op.inputs if net.producer.get(edge.tensor) not in attention.ops)
+    return any(len(shape) == 4 and shape[1] > 1 and shape[2] != 1 for shape in map(net.shape, biases))
+
+
+def risky_attentions(net: Net, patterns: Patterns, release: Release) -> list[Attention]:
+    """Those that the release would fuse in INT8, and may then compute wrongly."""
+    takes = release.features
+    heads = () if takes.bias_for_each_head else takes.masked_int8_attention_heads
+    fused = (attention for attention in patterns.attentions if suitability.head_size(net, attention) in heads)
+    return [attention for attention in fused if _adds_a_bias_for_each_head(net, attention)]
+
+
 def faults(net: Net, patterns: Patterns, release: Release, inputs: Shapes) -> Iterator[Fault]:
     """`inputs` are as the file declares them, with -1 for a dynamic axis."""
     if net.quantized_types != {"int8"}:
@@ -101,4 +117,11 @@ def faults(net: Net, patterns: Patterns, release: Release, inputs: Shapes) -> It
         f"{release} then mixes up the tokens of an INT8 multiply, as was measured on 8.6.",
         "Give each optimization profile one length or one batch size. Or keep FP16, which is faster there.",
         [] if takes.tokens_on_two_axes else _tokens_on_two_axes(net, patterns, types, inputs),
+    )
+    yield from _note(
+        "bias-for-each-head",
+        "INT8 attention with a bias for each head may give wrong values",
+        "On TensorRT 8.6, two of three builds of T5's encoder did. One file was built both rightly and wrongly.",
+        "Keep FP16, or check the outputs of every engine that you build.",
+        [one.ops for one in risky_attentions(net, patterns, release) if all(map(types.is_int8, one.operands))],
     )

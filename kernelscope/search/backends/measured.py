@@ -228,7 +228,7 @@ class Measured:
     def _wrong_extreme(self, trial: Trial) -> Failure | None:
         """Each profile has kernels of its own, and the data need not reach its ends. So it is run there."""
         engine, workload = self.engines[trial.name], self._problem.workload
-        allowed = EXTREMES_SLACK + EXTREMES_TIMES * ((trial.accuracy and trial.accuracy.error) or 0)
+        allowed = EXTREMES_SLACK + EXTREMES_TIMES * (trial.error or 0)
         gaps: list[tuple[float, Shapes]] = []
         for index, profile in enumerate(engine.planned.profiles or [workload.wide]):
             ends = profile.min, profile.opt, profile.max

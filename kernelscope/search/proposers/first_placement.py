@@ -31,7 +31,7 @@ def _buildable(problem: Problem, scheme: Scheme, failure: Failure) -> Scheme | N
 
 def propose(problem: Problem, history: History) -> Iterator[Offer]:
     tried = history.by(__name__)
-    if problem.is_miscompiled or (problem.limits.is_measured and not history.named(FP16)):
+    if problem.miscompiled or (problem.limits.is_measured and not history.named(FP16)):
         return
     if not tried and problem.limits.is_measured:
         drafted = choosing.best(problem.draft, history.draft) if history.draft else None

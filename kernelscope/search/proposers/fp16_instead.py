@@ -17,7 +17,7 @@ def propose(problem: Problem, history: History) -> Iterator[Offer]:
         return
     would_lose = not all(trial.may_pay for trial in history.at("emulate"))
     is_late = history.stopped_by == "time" and problem.normalized.is_float
-    is_wanted = limits.is_draft or is_late or would_lose or problem.is_miscompiled
+    is_wanted = limits.is_draft or is_late or would_lose or bool(problem.miscompiled)
     if is_wanted or (history.at("emulate") and problem.has_data):
         what, plain = "FP16, without Q/DQ", history.named(FP16)
         yield Offer(stage="emulate", name=FP16, what=what, scheme=problem.fp16_in_the_file, closes=is_wanted)

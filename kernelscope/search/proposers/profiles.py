@@ -62,7 +62,7 @@ def _probes(problem: Problem, history: History, leader: Trial, estimate: Estimat
 
 def _scheme_for(problem: Problem, history: History, rival: Trial, profiles: Sequence[Profile]) -> Scheme | None:
     """A form that the wide profile rules out gets its chance where each profile fixes an axis."""
-    if not problem.is_miscompiled:
+    if not problem.varies_two_axes:
         return rival.offer.scheme
     tried = (trial for trial in history.at("build") if trial.offer.scheme == problem.fastest_form)
     has_failed = any(trial.failure or not choosing.is_accurate(history, trial) for trial in tried)

@@ -117,7 +117,7 @@ def _has_had_its_time(problem: Problem, history: History) -> bool:
 
 def propose(problem: Problem, history: History) -> Iterator[Offer]:
     is_possible = problem.limits.searches and problem.evaluator and problem.split.scales and not history.draft
-    is_possible = is_possible and not problem.is_miscompiled
+    is_possible = is_possible and not problem.miscompiled
     if not is_possible or history.stopped_by or history.at("emulate", "build"):
         return
     if not (tried := history.by(__name__)):

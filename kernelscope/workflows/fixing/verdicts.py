@@ -16,7 +16,6 @@ from kernelscope.workflows import scores
 NOT_TIMED = "Its speed was not measured."
 STAYS_FP32 = "A strongly typed build runs the other layers of this model in FP32. Add --fp16 to make them FP16."
 FP8_NOT_TIMED = "FP8's accuracy was checked on the CPU. No engine was built, and the pairs stand where INT8's would."
-MISCOMPILED = "{} gives wrong values in INT8 where both the batch and the length vary"
 NOTABLE_EXCESS = 0.5
 """FP16 that uses this much of the bound is worth a warning."""
 
@@ -42,9 +41,20 @@ def _accuracy(problem: Problem, result: Fix) -> str:
     return " ".join(filter(None, said))
 
 
+def _miscompilation(problem: Problem, history: History) -> str | None:
+    """Why the builder cannot be trusted with any placement."""
+    if problem.miscompiled:
+        return f"{problem.release} can give wrong values in INT8 {problem.miscompiled}"
+    if choosing.depends_on_the_build(problem, history):
+        return f"{problem.release} built the same file with pairs once rightly and once wrongly"
+    if (favourite := choosing.favourite(problem, history)) and choosing.is_unconfirmed(problem, history, favourite):
+        return f"{problem.release} built one placement wrongly, and the way around it was not built with full effort"
+    return None
+
+
 def _why_fp16_unmeasured(problem: Problem, history: History) -> str:
-    if problem.is_miscompiled:
-        return MISCOMPILED.format(problem.release)
+    if why := _miscompilation(problem, history):
+        return why
     first = next(iter(choosing.placements(problem, history)), None)
     if first and not first.may_pay and problem.costs(first.scheme).unfuses(problem.plan(first.scheme).quantized):
         return f"Pairs would keep {problem.release} from fusing this attention, which should cost more than they win"
@@ -80,8 +90,8 @@ def _why_fp16(problem: Problem, history: History, result: Fix) -> str:
     """By the trace of the best placement, or else of the first."""
     precision, without = result.precision.upper(), f"so {result.output} has no Q/DQ nodes."
     trial = choosing.best(problem, history) or next(iter(choosing.placements(problem, history)), None)
-    if problem.is_miscompiled:
-        return f"{MISCOMPILED.format(problem.release)}, {without}"
+    if why := _miscompilation(problem, history):
+        return f"{why}, {without}"
     if trial is None:
         return f"No {precision} placement was built{' in time' * bool(history.stopped_by)}, {without}"
     taken_ms = choosing.cost(history, trial)
@@ -92,6 +102,11 @@ def _why_fp16(problem: Problem, history: History, result: Fix) -> str:
     return f"The best {precision} placement took {ms(taken_ms)} ms, {without}{''.join(causes)}"
 
 
+def _is_plain_fp16_ruined(history: History) -> bool:
+    plain = _last_word_on(history, history.named(FP16))
+    return plain is not None and plain.is_broken
+
+
 def _measured(problem: Problem, history: History, result: Fix) -> str:
     times = history.at("race")[-1].times
     fp16, original, fixed = result.fp16_ms or 0, result.original_ms, result.fixed_ms or 0
@@ -99,6 +114,7 @@ def _measured(problem: Problem, history: History, result: Fix) -> str:
         return f"{result.output} is the model as it was: no placement beat its {ms(fixed)} ms by more than the noise."
     if result.status == "keep-fp16":
         plain = f", {fp16 / fixed:.2f}× as fast as the plain build's {ms(fp16)} ms" if fixed != fp16 else ""
+        plain += ", which is past the bound" * _is_plain_fp16_ruined(history)
         return f"Keep FP16, at {ms(fixed)} ms{plain}. {_why_fp16(problem, history, result)}"
     against_fp16 = f"{fp16 / fixed:.2f}× as fast as FP16"
     copy = f" A faster FP16 form of the model took {ms(times[FP16_COPY].latency_ms)} ms." if FP16_COPY in times else ""
@@ -164,11 +180,11 @@ def _not_written(problem: Problem, history: History, result: Fix) -> str:
             f"Nothing was written. In the model as given, {original.worst}, which is past {problem.bound}, and "
             f"all that is within the bound is slower. {_about_fp16(problem, history)}"
         )
+    if plain and not plain.holds and (why := _miscompilation(problem, history)):
+        return f"Nothing was written. {why}. {_about_fp16(problem, history)}"
     first = _last_word_on(history, placements[0]) if placements else plain
     if first is None or first.holds or (history.stopped_by and not history.at("race")):
         return "Nothing was written: the search was stopped before it had a model within the bound."
-    if problem.is_miscompiled:
-        return f"Nothing was written. {MISCOMPILED.format(problem.release)}. {_about_fp16(problem, history)}"
     return _past_the_bound(problem, history, result, first)
 
 
@@ -193,8 +209,9 @@ def _surprises(problem: Problem, history: History, result: Fix) -> Iterator[str]
     if baseline and problem.limits.rebuilds and not baseline.offer.is_thorough and result.fixed_ms != result.fp16_ms:
         yield "Plain FP16 was built only with a trial's effort. Yours may be faster, and the gain then smaller."
     for trial in (one for one in history.at("build") if choosing.parts_from_the_cpu(history, one)):
-        error, expected = getattr(trial.accuracy, "error", 0), choosing.predicted_error(history, trial)
-        place = excerpts.parting(problem, history, trial)
+        error, expected = trial.error, choosing.predicted_error(history, trial)
+        is_steady = not choosing.depends_on_the_build(problem, history)  # or the excerpts were right by chance too
+        place = excerpts.parting(problem, history, trial) if is_steady else []
         said = [f"The error of the engine {trial.name} is {error:.1%} where the CPU predicted {expected:.1%}."]
         said += [f"They first part at {wording.some([op.name for op in place])}."] if place else []
         if result.int8_nodes:
