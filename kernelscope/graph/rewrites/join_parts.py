@@ -2,7 +2,7 @@
 
 That is how YOLOv5 and its kin decode their boxes. TensorRT 8 copies each part out, and most of them back.
 A Where picks the squared parts, though an Add would do, because TensorRT 8 can only compile a Where. It then compiles
-the transposition before the formula and the join after it too, which as layers of their own take three times as long.
+the transposition before the formula and the join after it too, and that halves the time of the decoding.
 """
 
 from itertools import accumulate
