@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from kernelscope.model.fix import Status
 from kernelscope.quantize.scheme import Scheme
+from kernelscope.search import wrong_builds
 from kernelscope.search.history import History
 from kernelscope.search.problem import Problem
-from kernelscope.search.trial import FIXED, FP16, FP16_COPY, ORIGINAL, Timed, Trial, are_apart, role_of
+from kernelscope.search.trial import FIXED, FP16, FP16_COPY, ORIGINAL, Timed, Trial, role_of
 
 LEAST_HELP = 0.98
 """A remedy must bring the loss under this share of what it was."""
@@ -73,46 +74,6 @@ def is_accurate(history: History, trial: Trial) -> bool:
     return trial.excess <= aim(history) and len(failed_judgements(history)) < MOST_JUDGEMENTS
 
 
-def predicted_error(history: History, trial: Trial) -> float | None:
-    """What the CPU found for an engine's scheme, on the same samples."""
-    emulated = (*history.at("emulate"), *(history.draft.at("emulate") if history.draft else ()))
-    return next(
-        (one.accuracy.error for one in emulated if one.accuracy and one.offer.scheme == trial.offer.scheme), None
-    )
-
-
-def parts_from_the_cpu(history: History, trial: Trial) -> bool:
-    """Whether an engine is much worse than its file, by more than FP16 explains. A copy may have mended FP16."""
-    expected, floats = predicted_error(history, trial), filter(None, map(history.named, (FP16, FP16_COPY)))
-    of_fp16 = min((one.error or 0 for one in floats), default=0)
-    error = trial.error if trial.offer.stage == "build" else None
-    return error is not None and expected is not None and are_apart(error - of_fp16, expected)
-
-
-def _other_builds(history: History, trial: Trial) -> list[Trial]:
-    """Of the same file, for the same shapes."""
-    built = (one for one in history.at("build") if one is not trial and one.offer.scheme == trial.offer.scheme)
-    return [one for one in built if (one.offer.profiles or ()) == (trial.offer.profiles or ())]
-
-
-def _is_right_by_chance(history: History, trial: Trial) -> bool:
-    """Whether another build of its file is ruined. The builder chooses by timing, so a user's build may be either."""
-    ruined = (one.error for one in _other_builds(history, trial) if one.excess > 1 and one.error is not None)
-    return trial.error is not None and any(are_apart(error, trial.error) for error in ruined)
-
-
-def depends_on_the_build(problem: Problem, history: History) -> bool:
-    """Whether one file with pairs was built both rightly and wrongly. Then no engine can vouch for any such file."""
-    return any(_is_right_by_chance(history, trial) for trial in placements(problem, history))
-
-
-def is_unconfirmed(problem: Problem, history: History, trial: Trial) -> bool:
-    """Once TensorRT has built a placement wrongly, another counts only if it was built as users will build it."""
-    is_thorough = any(one.offer.is_thorough and one.holds for one in (trial, *_other_builds(history, trial)))
-    has_parted = any(parts_from_the_cpu(history, one) for one in placements(problem, history))
-    return has_parted and problem.limits.rebuilds and not (is_thorough or trial.is_baseline)
-
-
 def _has_given_up(problem: Problem, history: History) -> bool:
     """Whether the draft tried every retreat that could pay, in vain."""
     draft = history.draft
@@ -131,7 +92,7 @@ def _could_win(history: History, trial: Trial) -> bool:
 
 def first_if_inaccurate(problem: Problem, history: History) -> Trial | None:
     """The first placement, where a safer one is needed and could still be judged."""
-    made = [trial for trial in placements(problem, history) if not parts_from_the_cpu(history, trial)]
+    made = [trial for trial in placements(problem, history) if not wrong_builds.parts_from_the_cpu(history, trial)]
     can_go_on = problem.limits.searches and problem.evaluator and len(failed_judgements(history)) < MOST_JUDGEMENTS
     if not (made and can_go_on) or is_accurate(history, made[0]) or _has_given_up(problem, history):
         return None
@@ -172,7 +133,7 @@ def _replaces(history: History, trial: Trial, leader: Trial) -> bool:
 def best(problem: Problem, history: History) -> Trial | None:
     """The fastest accurate placement. A later one must win by more than the noise, unless it is a better build."""
     leader = None
-    for trial in () if depends_on_the_build(problem, history) else placements(problem, history):
+    for trial in () if wrong_builds.are_by_chance(history) else placements(problem, history):
         if _has_passed(history, trial):
             return trial
         if not (trial.may_pay or problem.limits.is_measured):
@@ -186,7 +147,7 @@ def _best_copy(history: History) -> Trial | None:
     leader = None
     for trial in history.at("build"):
         is_sound = role_of(trial.name) == FP16_COPY and not trial.failure and is_accurate(history, trial)
-        is_sound = is_sound and not _is_right_by_chance(history, trial)
+        is_sound = is_sound and not wrong_builds.is_right_by_chance(history, trial)
         if is_sound and (leader is None or _replaces(history, trial, leader)):
             leader = trial
     return leader
@@ -237,7 +198,11 @@ def front(history: History, trials: Collection[Trial]) -> list[Trial]:
 def finalists(problem: Problem, history: History) -> dict[str, Trial]:
     """The engines of the last race, by the names that they have in it."""
     rivals = (history.named(FP16), fastest_fp16(history), history.named(ORIGINAL), best(problem, history))
-    return {role_of(trial.name): trial for trial in rivals if trial and not is_unconfirmed(problem, history, trial)}
+    return {
+        role_of(trial.name): trial
+        for trial in filter(None, rivals)
+        if not wrong_builds.is_unconfirmed(history, trial, rebuilds=problem.limits.rebuilds)
+    }
 
 
 def decide(times: Mapping[str, Timed], accurate: Collection[str]) -> tuple[Status, str | None]:

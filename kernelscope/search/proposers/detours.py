@@ -6,7 +6,7 @@ in float, and if that is not enough, so are its repeats.
 
 from collections.abc import Iterator
 
-from kernelscope.search import choosing, excerpts, ladder
+from kernelscope.search import choosing, excerpts, ladder, wrong_builds
 from kernelscope.search.history import History
 from kernelscope.search.problem import Problem
 from kernelscope.search.trial import Offer, Trial
@@ -20,7 +20,8 @@ def _next_excerpt(problem: Problem, history: History, engine: Trial) -> Offer:
 
 
 def propose(problem: Problem, history: History) -> Iterator[Offer]:
-    parted = [trial for trial in choosing.placements(problem, history) if choosing.parts_from_the_cpu(history, trial)]
+    made = choosing.placements(problem, history)
+    parted = [trial for trial in made if wrong_builds.parts_from_the_cpu(history, trial)]
     if not (parted and problem.limits.searches):
         return
     engine, plan = parted[0], problem.plan(parted[0].scheme)
@@ -29,7 +30,7 @@ def propose(problem: Problem, history: History) -> Iterator[Offer]:
         yield _next_excerpt(problem, history, engine)
         return
     tried = [trial for trial in history.by(__name__) if trial.offer.stage == "build"]
-    if any(trial.holds and not choosing.parts_from_the_cpu(history, trial) for trial in tried):
+    if any(trial.holds and not wrong_builds.parts_from_the_cpu(history, trial) for trial in tried):
         return
     alone = ladder.in_float(plan, excerpts.parting(problem, history, engine))
     alike = {site.signature: alone[site.key] for site in plan.sites if site.key in alone}

@@ -6,7 +6,7 @@ from kernelscope.graph import wording
 from kernelscope.model.fix import Fix
 from kernelscope.quantize.bound import Assessment
 from kernelscope.quantize.metrics.metric import Agreement
-from kernelscope.search import choosing, excerpts
+from kernelscope.search import choosing, excerpts, wrong_builds
 from kernelscope.search.history import History
 from kernelscope.search.problem import Problem
 from kernelscope.search.trial import FP16, FP16_COPY, ORIGINAL, Trial
@@ -45,9 +45,10 @@ def _miscompilation(problem: Problem, history: History) -> str | None:
     """Why the builder cannot be trusted with any placement."""
     if problem.miscompiled:
         return f"{problem.release} can give wrong values in INT8 {problem.miscompiled}"
-    if choosing.depends_on_the_build(problem, history):
+    if wrong_builds.are_by_chance(history):
         return f"{problem.release} built the same file with pairs once rightly and once wrongly"
-    if (favourite := choosing.favourite(problem, history)) and choosing.is_unconfirmed(problem, history, favourite):
+    favourite = choosing.favourite(problem, history)
+    if favourite and wrong_builds.is_unconfirmed(history, favourite, rebuilds=problem.limits.rebuilds):
         return f"{problem.release} built one placement wrongly, and the way around it was not built with full effort"
     return None
 
@@ -208,9 +209,9 @@ def _surprises(problem: Problem, history: History, result: Fix) -> Iterator[str]
     baseline = history.named(FP16)
     if baseline and problem.limits.rebuilds and not baseline.offer.is_thorough and result.fixed_ms != result.fp16_ms:
         yield "Plain FP16 was built only with a trial's effort. Yours may be faster, and the gain then smaller."
-    for trial in (one for one in history.at("build") if choosing.parts_from_the_cpu(history, one)):
-        error, expected = trial.error, choosing.predicted_error(history, trial)
-        is_steady = not choosing.depends_on_the_build(problem, history)  # or the excerpts were right by chance too
+    for trial in (one for one in history.at("build") if wrong_builds.parts_from_the_cpu(history, one)):
+        error, expected = trial.error, wrong_builds.predicted_error(history, trial)
+        is_steady = not wrong_builds.are_by_chance(history)  # or the excerpts were right by chance too
         place = excerpts.parting(problem, history, trial) if is_steady else []
         said = [f"The error of the engine {trial.name} is {error:.1%} where the CPU predicted {expected:.1%}."]
         said += [f"They first part at {wording.some([op.name for op in place])}."] if place else []
