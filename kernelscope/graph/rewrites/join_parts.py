@@ -92,7 +92,9 @@ def _start(document: Document, part: ir.Value, axis: int, shape: list[int]) -> i
 def _unrepeated(values: Array) -> Array:
     """With one value along each axis on which they do not change."""
     for axis in range(values.ndim):
-        values = first if (values == (first := values.take([0], axis))).all() else values
+        first = values.take([0], axis)
+        if (values == first).all():
+            values = first
     return values
 
 

@@ -121,7 +121,7 @@ def engines(history: History, choice: Choice) -> Iterator[document.Trial]:
             name=trial.name,
             what=trial.offer.what,
             latency_ms=None if trial.failure else _time(history, trial).latency_ms,
-            error=trial.accuracy.error if trial.accuracy else None,
+            error=trial.error,
             kept=trial is winner or has_helped,
             build_s=trial.build_s,
             reused=trial.reused,

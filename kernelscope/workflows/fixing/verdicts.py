@@ -103,11 +103,6 @@ def _why_fp16(problem: Problem, history: History, result: Fix) -> str:
     return f"The best {precision} placement took {ms(taken_ms)} ms, {without}{''.join(causes)}"
 
 
-def _is_plain_fp16_ruined(history: History) -> bool:
-    plain = _last_word_on(history, history.named(FP16))
-    return plain is not None and plain.is_broken
-
-
 def _measured(problem: Problem, history: History, result: Fix) -> str:
     times = history.at("race")[-1].times
     fp16, original, fixed = result.fp16_ms or 0, result.original_ms, result.fixed_ms or 0
@@ -115,7 +110,8 @@ def _measured(problem: Problem, history: History, result: Fix) -> str:
         return f"{result.output} is the model as it was: no placement beat its {ms(fixed)} ms by more than the noise."
     if result.status == "keep-fp16":
         plain = f", {fp16 / fixed:.2f}× as fast as the plain build's {ms(fp16)} ms" if fixed != fp16 else ""
-        plain += ", which is past the bound" * _is_plain_fp16_ruined(history)
+        if (accuracy := _plain_fp16(history)) and accuracy.is_broken:
+            plain += ", which is past the bound"
         return f"Keep FP16, at {ms(fixed)} ms{plain}. {_why_fp16(problem, history, result)}"
     against_fp16 = f"{fp16 / fixed:.2f}× as fast as FP16"
     copy = f" A faster FP16 form of the model took {ms(times[FP16_COPY].latency_ms)} ms." if FP16_COPY in times else ""
@@ -130,10 +126,14 @@ def _last_word_on(history: History, trial: Trial | None) -> Assessment | None:
     return (history.judgement(trial.name) or trial).accuracy if trial else None
 
 
+def _plain_fp16(history: History) -> Assessment | None:
+    return _last_word_on(history, history.named(FP16))
+
+
 def _about_fp16(problem: Problem, history: History) -> str:
     if not problem.has_data:
         return "Give real samples with --calib."
-    plain = _last_word_on(history, history.named(FP16))
+    plain = _plain_fp16(history)
     if plain and plain.is_broken:
         return f"FP16 is past the bound too: {plain.worst}. Stay with FP32, or raise the bound."
     return (
@@ -175,7 +175,7 @@ def _not_written(problem: Problem, history: History, result: Fix) -> str:
             f"Nothing was written, because {problem.bound} could not be checked. {_not_compared(problem, result)} "
             "Leave out the bound, or give a metric of your own with --metric file.py:function."
         )
-    original, plain = (_last_word_on(history, history.named(name)) for name in (ORIGINAL, FP16))
+    original, plain = _last_word_on(history, history.named(ORIGINAL)), _plain_fp16(history)
     if history.at("race") and original and not original.holds and (leader or (plain and plain.holds)):
         return (
             f"Nothing was written. In the model as given, {original.worst}, which is past {problem.bound}, and "
@@ -203,7 +203,7 @@ def verdict(problem: Problem, history: History, result: Fix) -> str:
 
 
 def _surprises(problem: Problem, history: History, result: Fix) -> Iterator[str]:
-    plain = _last_word_on(history, history.named(FP16))
+    plain = _plain_fp16(history)
     if plain and result.fp16_metric and plain.excess > NOTABLE_EXCESS:
         yield f"FP16 alone already loses accuracy: {plain.worst}."
     baseline = history.named(FP16)
