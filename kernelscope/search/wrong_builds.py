@@ -49,3 +49,9 @@ def is_unconfirmed(history: History, trial: Trial, *, rebuilds: bool) -> bool:
     is_thorough = not rebuilds or any(one.offer.is_thorough and one.holds for one in _builds_of(history, trial))
     has_parted = any(parts_from_the_cpu(history, one) for one in _with_pairs(history))
     return has_parted and not (is_thorough or trial.is_baseline)
+
+
+def is_in_doubt(history: History, trial: Trial, *, rebuilds: bool) -> bool:
+    """Whether a user's build of its file might be wrong, although this one was right."""
+    is_by_chance = is_right_by_chance(history, trial) if trial.is_baseline else are_by_chance(history)
+    return is_by_chance or is_unconfirmed(history, trial, rebuilds=rebuilds)

@@ -145,6 +145,7 @@ def test_a_file_that_one_build_ruins_is_never_delivered(run, fix, monkeypatch, l
     if level == "3":
         assert result["status"] == "keep-fp16" and "once rightly and once wrongly" in result["verdict"]
         assert not feeders("fixed.onnx", "QuantizeLinear") and not any("Ship" in one for one in result["warnings"])
+        assert not any(one["command"] for one in result["front"] if one["int8_share"])
 
 
 @pytest.mark.slow
@@ -156,6 +157,7 @@ def test_a_way_around_a_wrong_engine_counts_only_once_it_is_built_with_full_effo
     monkeypatch.setattr(loop, "PROPOSERS", [one for one in loop.PROPOSERS if one is not rebuild.propose])
     result = run(*fix, "--calib", "calib.npz").json
     assert result["status"] == "keep-fp16" and "was not built with full effort" in result["verdict"]
+    assert not any(one["command"] for one in result["front"] if one["int8_share"])
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from kernelscope.model.fix import Fix, InFloat, Option, Remedy
 from kernelscope.model.requests import FixRequest
 from kernelscope.quantize import scheme_file
 from kernelscope.quantize.scheme import Scheme
-from kernelscope.search import choosing
+from kernelscope.search import choosing, wrong_builds
 from kernelscope.search.choosing import Choice
 from kernelscope.search.history import History
 from kernelscope.search.problem import Problem
@@ -150,7 +150,7 @@ def fix_command(asked: FixRequest) -> str:
 
 
 def _option(asked: FixRequest, problem: Problem, history: History, trial: Trial, choice: Choice) -> Option:
-    """A model that is past the bound gets no command."""
+    """A model that is past the bound, or that TensorRT may build wrongly, gets no command."""
     accuracy, is_accurate = trial.accuracy, choosing.is_accurate(history, trial)
     saved = scheme_file.path_beside(asked.output)
     other = replace(
@@ -162,7 +162,8 @@ def _option(asked: FixRequest, problem: Problem, history: History, trial: Trial,
         gpu=problem.release.gpu_option,
         fp8=False,
     )
-    can_be_written = choice.winner and trial is not choice.winner and trial.offer.scheme and is_accurate
+    is_sound = is_accurate and not wrong_builds.is_in_doubt(history, trial, rebuilds=problem.limits.rebuilds)
+    can_be_written = choice.winner and trial is not choice.winner and trial.offer.scheme and is_sound
     return Option(
         name=trial.name,
         latency_ms=choosing.cost(history, trial) if problem.limits.is_measured else None,
